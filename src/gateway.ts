@@ -5,6 +5,7 @@ import { ConfigError } from './config/problem.ts';
 import { Ledger } from './core/ledger.ts';
 import type { Logger, Vitals } from './core/observer.ts';
 import type { Address, Settings } from './core/settings.ts';
+import { openStreams } from './resume/index.ts';
 import { HealthBoard } from './routing/health.ts';
 import { createAdminServer } from './server/admin.ts';
 import { drain } from './server/drain.ts';
@@ -48,10 +49,21 @@ export async function startGateway(
   };
   const telemetry = createTelemetry({ settings, vitals, logTo: options.logTo });
   fitLedger(ledger, settings, telemetry.log);
-  const store = await openStore({ settings, ledger, log: telemetry.log });
+  const store = await openStore(settings.redis, telemetry.log);
+  const streams = await openStreams(store, ledger, settings.resume.keep);
   const transport = new HttpTransport();
   const rules = rulesFrom(settings);
-  const services: Services = { rules, draining: false, observer: telemetry, transport, store, health, ledger, traffic };
+  const services: Services = {
+    rules,
+    draining: false,
+    observer: telemetry,
+    transport,
+    store,
+    streams,
+    health,
+    ledger,
+    traffic,
+  };
 
   const proxy = createProxyServer(services);
   const admin =
@@ -63,7 +75,7 @@ export async function startGateway(
     });
 
   const release = async (): Promise<void> => {
-    await Promise.all([admin?.close(), transport.close(), store.close()]);
+    await Promise.all([admin?.close(), transport.close(), streams.close().then(() => store.close())]);
     await telemetry.close();
   };
   let stopping: Promise<void> | undefined;
@@ -83,7 +95,7 @@ export async function startGateway(
         services.rules = rulesFrom(next);
         telemetry.configure(next);
         fitLedger(ledger, next, telemetry.log);
-        store.configure(next);
+        streams.keep = next.resume.keep;
       },
       drain: () => stop(services.rules.settings.timeouts.drain),
       halt: () => stop(0),

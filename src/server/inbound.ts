@@ -8,7 +8,7 @@ import { plainRecord, type ExchangeIdentity, type Outcome } from '../core/record
 import type { Preferences } from '../exchange/preferences.ts';
 import { respondWithError } from '../exchange/reply.ts';
 import { ClientConnection, type ConnectionPolicy } from '../relay/client-connection.ts';
-import type { Broadcast } from '../relay/resume/broadcast.ts';
+import type { Broadcast } from '../resume/broadcast.ts';
 import type { Call } from '../wires/call.ts';
 import type { Caller } from './callers.ts';
 import { readBody, sizeRefusal } from './request-body.ts';

@@ -16,7 +16,7 @@ import { Inbound, type Accepted } from './inbound.ts';
 import { launch } from './launch.ts';
 import { standInsFor } from './probe.ts';
 import { pathProblem, splitTarget } from './request-line.ts';
-import { followOrStop, RESUME_HEADER, startOrJoin, STREAM_PATH, streamIdIn, ticketHolder } from './resume.ts';
+import { followOrStop, RESUME_HEADER, startOrJoin, STREAM_PATH, streamIdIn, ticketHolder } from '../resume/requests.ts';
 import type { Services } from './services.ts';
 
 export function takeIn(request: IncomingMessage, response: ServerResponse, services: Services): void {

@@ -1,6 +1,7 @@
 import type { Ledger } from '../core/ledger.ts';
 import type { Observer } from '../core/observer.ts';
 import type { Settings, Upstream } from '../core/settings.ts';
+import type { Streams } from '../resume/streams.ts';
 import type { HealthBoard } from '../routing/health.ts';
 import { priorityGroups } from '../routing/order.ts';
 import type { Store } from '../store/index.ts';
@@ -27,6 +28,7 @@ export interface Services {
   readonly observer: Observer;
   readonly transport: Transport;
   readonly store: Store;
+  readonly streams: Streams;
   readonly health: HealthBoard;
   readonly ledger: Ledger;
   readonly traffic: Traffic;

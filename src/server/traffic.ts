@@ -1,6 +1,6 @@
 import type { LiveExchange } from '../core/observer.ts';
 import type { Relay } from '../relay/relay.ts';
-import type { Follower } from '../relay/resume/follower.ts';
+import type { Follower } from '../resume/follower.ts';
 import { Roster, type Place } from './roster.ts';
 
 export interface Arrival {

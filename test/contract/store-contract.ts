@@ -3,6 +3,7 @@ import { randomUUID } from 'node:crypto';
 import { expect, onTestFinished, test } from 'vitest';
 import { settingsFrom } from '../../src/config/load.ts';
 import { Ledger } from '../../src/core/ledger.ts';
+import { openStreams } from '../../src/resume/index.ts';
 import { openStore } from '../../src/store/index.ts';
 import { eventually, slowTime } from '../support/time.ts';
 
@@ -12,9 +13,10 @@ export async function openTestStore(config = {}, limit = 2 ** 30) {
   const settings = settingsFrom({ upstreams: [{ name: 'main', url: 'http://127.0.0.1:1' }], ...config }, {});
   const ledger = new Ledger(limit);
   const note = () => {};
-  const store = await openStore({ settings, ledger, log: { info: note, warn: note, error: note } });
-  onTestFinished(() => store.close());
-  return { ...store, ledger };
+  const store = await openStore(settings.redis, { info: note, warn: note, error: note });
+  const streams = await openStreams(store, ledger, settings.resume.keep);
+  onTestFinished(() => streams.close().then(() => store.close()));
+  return { ...store, streams, ledger };
 }
 
 export function labelFor(key = randomUUID()) {

@@ -1,7 +1,7 @@
 import type { Redis, Result } from 'ioredis';
 import type { ByteString } from '../../core/bytes.ts';
 import type { Ending, Head, Label } from '../recording.ts';
-import { LUA_NOW, PREFIX } from './link.ts';
+import { LUA_NOW, PREFIX } from '../../store/redis/link.ts';
 
 /** How often a replica renews each stream that it generates or follows. Everything faster is an optimisation. */
 export const TICK_MS = 2000;

@@ -1,7 +1,7 @@
-import type { ByteString } from '../../core/bytes.ts';
-import { blocksOf, hasDataLine } from '../../sse/blocks.ts';
-import type { Recording } from '../../store/recording.ts';
-import { isPingEvent } from '../../wires/read-block.ts';
+import type { ByteString } from '../core/bytes.ts';
+import { blocksOf, hasDataLine } from '../sse/blocks.ts';
+import type { Recording } from './recording.ts';
+import { isPingEvent } from '../wires/read-block.ts';
 
 /** Whether a block is one of those that `Last-Event-ID` counts. `streamward/client` must agree, and a test sees to it. */
 export function isCounted(block: ByteString): boolean {

@@ -1,11 +1,11 @@
-import type { ByteString } from '../../core/bytes.ts';
-import type { ApiError } from '../../core/errors.ts';
-import type { HeaderMap } from '../../core/headers.ts';
-import type { ExchangeRecord, Outcome } from '../../core/record.ts';
-import type { Downstream, DownstreamWatcher } from '../../exchange/downstream.ts';
-import { respondWithError } from '../../exchange/reply.ts';
-import type { Recording, Source } from '../../store/recording.ts';
-import { WIRES } from '../../wires/index.ts';
+import type { ByteString } from '../core/bytes.ts';
+import type { ApiError } from '../core/errors.ts';
+import type { HeaderMap } from '../core/headers.ts';
+import type { ExchangeRecord, Outcome } from '../core/record.ts';
+import type { Downstream, DownstreamWatcher } from '../exchange/downstream.ts';
+import { respondWithError } from '../exchange/reply.ts';
+import type { Recording, Source } from './recording.ts';
+import { WIRES } from '../wires/index.ts';
 import type { Follower } from './follower.ts';
 import { headersWithout, pieceWithout } from './redaction.ts';
 

@@ -1,7 +1,7 @@
 import type { Recording } from '../recording.ts';
 import { OUTAGE_MS, PRESENCE_MS, type Archive, type Batch } from './archive.ts';
 import { Errand } from './errand.ts';
-import type { Link } from './link.ts';
+import type { Link } from '../../store/redis/link.ts';
 
 /** While another replica follows, events are gathered for this long. Otherwise they wait for the next tick. */
 const GATHER_MS = 20;

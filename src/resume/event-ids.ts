@@ -1,5 +1,5 @@
-import { withoutBom, type ByteString } from '../../core/bytes.ts';
-import { blocksOf, withoutIdLines } from '../../sse/blocks.ts';
+import { withoutBom, type ByteString } from '../core/bytes.ts';
+import { blocksOf, withoutIdLines } from '../sse/blocks.ts';
 import { isCounted } from './positions.ts';
 
 /** The id of events that are no part of the recording, after which there is nothing to come back for. */

@@ -1,7 +1,7 @@
 import type { Ending, Recording, Source } from '../recording.ts';
 import { LOST_MS, OUTAGE_MS, type Archive, type Page } from './archive.ts';
 import { Errand } from './errand.ts';
-import type { Link } from './link.ts';
+import type { Link } from '../../store/redis/link.ts';
 
 /** Fills a copy of a stream that another replica generates, for as long as someone here reads it. */
 export class Download extends Errand implements Source {

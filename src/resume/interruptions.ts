@@ -1,11 +1,11 @@
-import type { ByteString } from '../../core/bytes.ts';
-import { gatewayError, type ApiError } from '../../core/errors.ts';
-import type { Outcome } from '../../core/record.ts';
-import { blocksOf } from '../../sse/blocks.ts';
-import type { Ending, Interruption, Recording } from '../../store/recording.ts';
-import { WIRES } from '../../wires/index.ts';
-import { readBlock } from '../../wires/read-block.ts';
-import type { StreamEnd } from '../../wires/wire.ts';
+import type { ByteString } from '../core/bytes.ts';
+import { gatewayError, type ApiError } from '../core/errors.ts';
+import type { Outcome } from '../core/record.ts';
+import { blocksOf } from '../sse/blocks.ts';
+import type { Ending, Interruption, Recording } from './recording.ts';
+import { WIRES } from '../wires/index.ts';
+import { readBlock } from '../wires/read-block.ts';
+import type { StreamEnd } from '../wires/wire.ts';
 
 export interface Cut {
   outcome: Outcome;

@@ -6,12 +6,15 @@ export type Setback = 'full' | 'unavailable';
 
 /** Resumable streams, by key. Attach a reader to a recording before awaiting anything else, or it may be let go. */
 export interface Streams {
+  /** `resume.keep`, which a reload may change. */
+  keep: number;
   /** The recording under this label's key. If there was none, it is a new one with this very label, to be filled. */
   start(label: Label): Promise<Recording | Setback>;
   find(key: string): Promise<Recording | Setback | undefined>;
   findByTicket(ticketKey: string): Promise<Recording | Setback | undefined>;
   /** Tells the recording's source to stop, wherever it is. False if there is no such recording. */
   stop(key: string): Promise<boolean | Setback>;
+  close(): Promise<void>;
 }
 
 /** Recordings that nobody may ever ask for must not crowd out requests. */
@@ -25,7 +28,6 @@ const SMALL = 64 * 1024;
 
 /** The streams of this process. Under pressure, ended ones go first, then newcomers, and last a live one's past. */
 export class MemoryStreams implements Streams, Keeper {
-  /** `resume.keep`. */
   keep: number;
   private readonly ledger: Ledger;
   private readonly account: Account;
@@ -80,7 +82,7 @@ export class MemoryStreams implements Streams, Keeper {
     this.expiries.set(recording, setTimeout(() => this.evict(recording), wait).unref());
   }
 
-  close(): void {
+  async close(): Promise<void> {
     for (const recording of this.expiries.keys()) this.evict(recording);
   }
 

@@ -2,16 +2,16 @@ import { randomUUID } from 'node:crypto';
 import { gatewayError, overloaded, type ApiError } from '../core/errors.ts';
 import { headerValue, type HeaderMap } from '../core/headers.ts';
 import { plainRecord } from '../core/record.ts';
-import { Broadcast } from '../relay/resume/broadcast.ts';
-import { LAST_ID } from '../relay/resume/event-ids.ts';
-import { Follower, type FollowerParts } from '../relay/resume/follower.ts';
+import { Broadcast } from './broadcast.ts';
+import { LAST_ID } from './event-ids.ts';
+import { Follower, type FollowerParts } from './follower.ts';
 import { MOST_FOLLOWERS } from '../store/limits.ts';
-import type { Label, Recording } from '../store/recording.ts';
-import type { Setback } from '../store/streams.ts';
+import type { Label, Recording } from './recording.ts';
+import type { Setback } from './streams.ts';
 import type { Call } from '../wires/call.ts';
-import type { Caller } from './callers.ts';
-import type { Accepted, Inbound } from './inbound.ts';
-import { StreamNames, ticketKey } from './resume-names.ts';
+import type { Caller } from '../server/callers.ts';
+import type { Accepted, Inbound } from '../server/inbound.ts';
+import { StreamNames, ticketKey } from './names.ts';
 
 export const RESUME_HEADER = 'x-streamward-resume';
 const TICKET_HEADER = 'x-streamward-ticket';
@@ -77,7 +77,7 @@ export async function startOrJoin(inbound: Inbound, accepted: Accepted, id: stri
     model: identity.model,
   };
   const mayStart = position === 0 && headers[TICKET_HEADER] === undefined;
-  const found = await (mayStart ? services.store.streams.start(label) : services.store.streams.find(label.key));
+  const found = await (mayStart ? services.streams.start(label) : services.streams.find(label.key));
   if (typeof found !== 'object') return inbound.refuse(found ? SETBACKS[found] : NOT_FOUND);
 
   const own = names.ticket(found.label.generation);
@@ -91,7 +91,7 @@ export async function startOrJoin(inbound: Inbound, accepted: Accepted, id: stri
 export async function followOrStop(inbound: Inbound, accepted: Accepted, escapedId: string): Promise<void> {
   const { call, request, services } = inbound;
   const { headers } = request;
-  const { streams } = services.store;
+  const { streams } = services;
   const id = decodeURIComponent(escapedId);
   if (!ID.test(id)) return inbound.refuse(BAD_ID);
   const names = new StreamNames(id, accepted.caller.credentials);

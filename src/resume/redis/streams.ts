@@ -1,11 +1,12 @@
 import { randomUUID } from 'node:crypto';
 import type { Redis } from 'ioredis';
+import type { Ledger } from '../../core/ledger.ts';
 import type { Label, Recording } from '../recording.ts';
-import type { MemoryStreams, Setback, Streams } from '../streams.ts';
-import { Archive, LOST_MS, TICK_MS } from './archive.ts';
+import { MemoryStreams, type Setback, type Streams } from '../streams.ts';
+import { Archive, LINGER_MS, LOST_MS, TICK_MS } from './archive.ts';
 import { Download } from './download.ts';
 import type { Errand } from './errand.ts';
-import type { Link } from './link.ts';
+import type { Link } from '../../store/redis/link.ts';
 import { Upload } from './upload.ts';
 
 /** Longer than other requests wait: going on without an answer could mean paying for a second generation. */
@@ -22,8 +23,8 @@ export class RedisStreams implements Streams {
   private readonly downloads = new Map<string, Download>();
   private readonly ticker = setInterval(() => this.checkSubscriber(), TICK_MS).unref();
 
-  constructor(local: MemoryStreams, link: Link) {
-    this.local = local;
+  constructor(ledger: Ledger, keep: number, link: Link) {
+    this.local = new MemoryStreams(ledger, keep, LINGER_MS);
     this.link = link;
     this.archive = new Archive(link.redis, randomUUID());
     link.redis.on('ready', () => {
@@ -36,6 +37,14 @@ export class RedisStreams implements Streams {
       void this.uploads.get(generation)?.run();
       void this.downloads.get(generation)?.run();
     });
+  }
+
+  get keep(): number {
+    return this.local.keep;
+  }
+
+  set keep(keep: number) {
+    this.local.keep = keep;
   }
 
   async start(label: Label): Promise<Recording | Setback> {
@@ -75,6 +84,7 @@ export class RedisStreams implements Streams {
     this.subscriber.disconnect();
     await Promise.all([...this.uploads.values()].map((upload) => upload.run()));
     for (const errand of this.errands) errand.finish();
+    await this.local.close();
   }
 
   /** Redis may have come back empty, and other replicas may not have sent their streams again yet. */

@@ -1,11 +1,11 @@
 // Upstreams quote a caller's key back to it. A recording goes further: to Redis, and to whoever holds its ticket.
-import type { ByteString } from '../../core/bytes.ts';
-import type { HeaderMap } from '../../core/headers.ts';
-import { redact } from '../../core/redact.ts';
-import { blocksOf } from '../../sse/blocks.ts';
-import type { Recording } from '../../store/recording.ts';
-import { WIRES } from '../../wires/index.ts';
-import { readBlock } from '../../wires/read-block.ts';
+import type { ByteString } from '../core/bytes.ts';
+import type { HeaderMap } from '../core/headers.ts';
+import { redact } from '../core/redact.ts';
+import { blocksOf } from '../sse/blocks.ts';
+import type { Recording } from './recording.ts';
+import { WIRES } from '../wires/index.ts';
+import { readBlock } from '../wires/read-block.ts';
 
 export function headersWithout(credentials: readonly string[], headers: HeaderMap): HeaderMap {
   const hide = (value: string): string => redact(value, credentials);
