@@ -14,7 +14,7 @@ import type { Caller } from './callers.ts';
 import { applyCors, isPreflight } from './cors.ts';
 import { Inbound, type Accepted } from './inbound.ts';
 import { launch } from './launch.ts';
-import { standInsFor } from './probe.ts';
+import { probeSetupFor } from '../probe/upstream.ts';
 import { pathProblem, splitTarget } from './request-line.ts';
 import { followOrStop, RESUME_HEADER, startOrJoin, STREAM_PATH, streamIdIn, ticketHolder } from '../resume/requests.ts';
 import type { Services } from './services.ts';
@@ -69,7 +69,7 @@ function checkHead(inbound: Inbound, badPath: string | undefined, follows: boole
 function dispatch(inbound: Inbound, accepted: Accepted): void {
   const { call, rules, request } = inbound;
   const { caller } = accepted;
-  const probe = standInsFor(call, request.headers, rules.settings, inbound.services.observer.log);
+  const probe = probeSetupFor(call, request.headers, rules.settings, inbound.services.observer.log);
   if (probe && 'code' in probe) return inbound.refuse(probe);
   if (call.kind === 'models' && call.model === undefined) {
     const reachable = reachableBy(rules.upstreams, caller);

@@ -5,13 +5,13 @@ import { Relay } from '../relay/relay.ts';
 import { Route } from '../routing/route.ts';
 import { isModelCall } from '../wires/call.ts';
 import type { Accepted, Inbound } from './inbound.ts';
-import type { StandIns } from './probe.ts';
+import type { ProbeSetup } from '../probe/upstream.ts';
 
 /** Where a request is to go. */
 export interface Destination {
   placement: Placement;
   affinity?: Affinity;
-  probe?: StandIns;
+  probe?: ProbeSetup;
 }
 
 /** Gives a request that has passed every check its exchange. From here on the relay answers for it. */

@@ -3,7 +3,7 @@ import { DEMO_CONFIG, demoGuide, startDemoUpstream } from '../../src/commands/de
 import { SCENARIOS } from '../../src/commands/demo/scenarios.ts';
 import { TEXT } from '../../src/commands/demo/text.ts';
 import { WIRES } from '../../src/wires/index.ts';
-import { SAMPLES } from '../../src/wires/sampled-wires.ts';
+import { SAMPLES } from '../../src/probe/samples.ts';
 import { gatewayTo } from '../support/gateway.ts';
 import { EVERY_WIRE, SCRIPTS } from '../support/scripts.ts';
 import { steadyTime, until } from '../support/time.ts';

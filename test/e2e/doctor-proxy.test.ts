@@ -2,7 +2,7 @@ import net from 'node:net';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { run } from '../../src/commands/doctor/index.ts';
 import { readOptions } from '../../src/commands/doctor/options.ts';
-import { follow } from '../../src/commands/doctor/trace.ts';
+import { follow } from '../../src/probe/trace.ts';
 import { checkIn, doctor } from '../support/doctor.ts';
 import { fails, healthy } from '../support/routes.ts';
 import { startUpstream } from '../support/upstream.ts';

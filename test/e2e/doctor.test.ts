@@ -5,7 +5,7 @@ import { formatChecklist } from '../../src/commands/doctor/checklist.ts';
 import { run } from '../../src/commands/doctor/index.ts';
 import { readOptions } from '../../src/commands/doctor/options.ts';
 import { checkReachable } from '../../src/commands/doctor/stream-checks.ts';
-import { follow } from '../../src/commands/doctor/trace.ts';
+import { follow } from '../../src/probe/trace.ts';
 import { UsageError } from '../../src/commands/usage.ts';
 import { causesIn, checkIn, doctor } from '../support/doctor.ts';
 import { gatewayTo } from '../support/gateway.ts';

@@ -1,4 +1,4 @@
-import { SAMPLES, type SampledWire } from '../../wires/sampled-wires.ts';
+import { SAMPLES, type SampledWire } from '../../probe/samples.ts';
 import { SCENARIOS } from './scenarios.ts';
 
 export { startDemoUpstream } from './upstream.ts';

@@ -2,9 +2,8 @@ import type { ServerResponse } from 'node:http';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { encodeUtf8, type ByteString } from '../../core/bytes.ts';
 import type { JsonObject } from '../../core/json.ts';
-import { cuesOf } from '../../wires/cues.ts';
 import { WIRES } from '../../wires/index.ts';
-import { SAMPLES, type SampledWire } from '../../wires/sampled-wires.ts';
+import { eventsOf, SAMPLES, type SampledWire } from '../../probe/samples.ts';
 import type { Scenario } from './scenarios.ts';
 import { TEXT, tokenise } from './text.ts';
 
@@ -48,7 +47,7 @@ async function playEvents(
 ): Promise<void> {
   response.writeHead(200, { 'content-type': 'text/event-stream' });
   let sent = 0;
-  for (const { bytes, text, afterFinish } of cuesOf(wire, answer, tokenise)) {
+  for (const { bytes, text, afterFinish } of eventsOf(wire, answer, tokenise)) {
     if (afterFinish && losesMarker) return;
     if (breaks && sent >= breaks.at * TEXT.length) {
       if (breaks.by === 'close-in-event') response.write(bytes.slice(0, splitPoint(bytes)), 'latin1');

@@ -1,5 +1,5 @@
 import { TextEnding } from '../../wires/anchor.ts';
-import type { Turn } from '../../wires/sample.ts';
+import type { Turn } from '../../probe/samples.ts';
 
 /** The demo's one answer, whatever it is asked. */
 export const TEXT =

@@ -6,7 +6,7 @@ import { text as readText } from 'node:stream/consumers';
 import { asText, parseObject, type JsonObject } from '../../core/json.ts';
 import { identify } from '../../wires/call.ts';
 import { writeModelList } from '../../wires/model-list.ts';
-import { isSampledWire, SAMPLES } from '../../wires/sampled-wires.ts';
+import { isSampledWire, SAMPLES } from '../../probe/samples.ts';
 import { play, type Pace } from './play.ts';
 import { HEALTHY, SCENARIOS } from './scenarios.ts';
 import { restOf, TEXT, tokenise } from './text.ts';

@@ -1,12 +1,12 @@
-import { PROBE_HEADER, readPulse, textOfProbe, writeProbe, type Probe } from '../../core/probe.ts';
+import { PROBE_HEADER, readHeartbeats, textOfProbe, writeProbe, type Probe } from '../../probe/streams.ts';
 import { seconds } from '../../core/wording.ts';
 import { WIRES } from '../../wires/index.ts';
-import { SAMPLES } from '../../wires/sampled-wires.ts';
+import { SAMPLES } from '../../probe/samples.ts';
 import { fail, skip, type Finding, type Findings } from './findings.ts';
 import type { Options, Target } from './options.ts';
 import { checkContent, checkKnownTiming, checkReachable, checkUnknownTiming } from './stream-checks.ts';
 import { checkDuration, checkTimeouts } from './timeout-checks.ts';
-import { follow, type Trace } from './trace.ts';
+import { follow, type Trace } from '../../probe/trace.ts';
 
 /** What the probes, or the one real call, found at a target. */
 export interface Examination {
@@ -86,8 +86,8 @@ export class Examiner {
       this.onPause();
       traces[kind] = await run(kind);
     }
-    const pulse = readPulse(first.header(PROBE_HEADER));
-    return { unbuffered: checkKnownTiming(traces.steady), ...checkTimeouts(traces, ms, pulse) };
+    const settings = readHeartbeats(first.header(PROBE_HEADER));
+    return { unbuffered: checkKnownTiming(traces.steady), ...checkTimeouts(traces, ms, settings) };
   }
 
   private probe(probe: Probe, encodings = 'identity'): Promise<Trace> {

@@ -5,9 +5,10 @@ import { BadValue } from '../../config/problem.ts';
 import { basicTokenOf } from '../../config/secrets.ts';
 import { formatDuration, readDuration } from '../../config/units.ts';
 import type { Environment } from '../../config/variables.ts';
-import { LONGEST_PROBE_MS } from '../../core/probe.ts';
+import { LONGEST_PROBE_MS } from '../../probe/streams.ts';
+import type { Target as Address } from '../../probe/trace.ts';
 import { identify } from '../../wires/call.ts';
-import { isSampledWire, SAMPLES, type SampledWire } from '../../wires/sampled-wires.ts';
+import { isSampledWire, SAMPLES, type SampledWire } from '../../probe/samples.ts';
 import { parseFlags } from '../flags.ts';
 import { UsageError } from '../usage.ts';
 
@@ -42,12 +43,10 @@ const FLAGS = {
   help: { type: 'boolean', short: 'h' },
 } as const;
 
-export interface Target {
-  base: URL;
+export interface Target extends Address {
   /** The URL as it may be printed: with no password or query. */
   name: string;
   key: string | undefined;
-  headers: Record<string, string>;
 }
 
 export interface Options {
@@ -80,15 +79,15 @@ export function readOptions(args: string[], env: Environment): Options | 'help' 
 }
 
 /** Everything in a target that may be a credential. */
-export function secretsOf({ base, key, headers }: Target): string[] {
+export function secretsOf({ base, login, key, headers }: Target): string[] {
   const headerWords = Object.values(headers).flatMap((value) => [value, ...value.split(/[\s;=]+/).slice(1)]);
-  const login = [base.username, base.password].map((part) => unescape(part));
-  return [key ?? '', ...login, basicTokenOf(base) ?? '', ...base.searchParams.values(), ...headerWords];
+  const parts = [base.username, base.password].map((part) => unescape(part));
+  return [key ?? '', ...parts, login ?? '', ...base.searchParams.values(), ...headerWords];
 }
 
 function readTarget(label: string, url: string, key: string | undefined, headers: Target['headers']): Target {
   const base = explained(label, () => readUpstreamUrl(url));
-  return { base, name: base.origin + base.pathname.replace(/\/$/, ''), key, headers };
+  return { base, login: basicTokenOf(base), name: base.origin + base.pathname.replace(/\/$/, ''), key, headers };
 }
 
 function readKey(text: string | undefined): string | undefined {

@@ -2,12 +2,12 @@
 import { isUtf8 } from 'node:buffer';
 import { decodeUtf8 } from '../../core/bytes.ts';
 import { parseObject } from '../../core/json.ts';
-import { OPENING } from '../../core/probe.ts';
+import { OPENING } from '../../probe/streams.ts';
 import { counted, seconds } from '../../core/wording.ts';
 import { errorIn } from '../../wires/stated-error.ts';
 import { fail, pass, skip, type Finding, type Findings } from './findings.ts';
 import type { Cause } from './fixes.ts';
-import type { Trace } from './trace.ts';
+import type { Trace } from '../../probe/trace.ts';
 
 export function checkReachable(trace: Trace): Finding {
   const { status, fault = '' } = trace;

@@ -1,9 +1,9 @@
 // Streams of the same length, run side by side, tell a limit on silence from a limit on duration.
-import type { Pulse } from '../../core/probe.ts';
+import type { HeartbeatSettings } from '../../probe/streams.ts';
 import { counted, seconds } from '../../core/wording.ts';
 import { fail, info, pass, skip, type Finding, type Findings } from './findings.ts';
 import { checkKnownTiming, checkReachable, describeEnd } from './stream-checks.ts';
-import type { Trace } from './trace.ts';
+import type { Trace } from '../../probe/trace.ts';
 
 export type LongTraces = Record<'steady' | 'pause' | 'think' | 'silent', Trace>;
 
@@ -12,7 +12,7 @@ const SLACK_MS = 400;
 /** What proxies answer when their wait for a response runs out. */
 const TIMEOUT_STATUSES = new Set([408, 502, 504, 522, 524]);
 
-export function checkTimeouts(traces: LongTraces, pauseMs: number, pulse: Pulse | undefined): Findings {
+export function checkTimeouts(traces: LongTraces, pauseMs: number, settings: HeartbeatSettings | undefined): Findings {
   const { steady, pause, think, silent } = traces;
   const duration = checkDuration(steady, [pause, think, silent]);
   const limit = duration.cause === 'duration_limit' || duration.status === 'skip' ? steady.duration : Infinity;
@@ -22,8 +22,8 @@ export function checkTimeouts(traces: LongTraces, pauseMs: number, pulse: Pulse 
   const judge = (trace: Trace, where: string, interval: number | undefined) =>
     hitLimit(trace) ? hidden : (otherFault(trace) ?? pauseFault(trace, silent, where, interval));
   const faults = [
-    judge(pause, 'in mid-answer', pulse?.heartbeat),
-    judge(think, 'before the first token', pulse && firstHeartbeat(pulse, think)),
+    judge(pause, 'in mid-answer', settings?.heartbeat),
+    judge(think, 'before the first token', settings && firstHeartbeat(settings, think)),
   ];
   const survived = pass(
     `${seconds(pauseMs)} before the first token, and in mid-answer with ${counted(pause.heartbeats, 'heartbeat')}`,
@@ -36,7 +36,7 @@ export function checkTimeouts(traces: LongTraces, pauseMs: number, pulse: Pulse 
 }
 
 /** Before the first token, nothing at all is sent until `commit_after`. */
-function firstHeartbeat({ heartbeat, commitAfter }: Pulse, trace: Trace): number {
+function firstHeartbeat({ heartbeat, commitAfter }: HeartbeatSettings, trace: Trace): number {
   return trace.status === 200 ? heartbeat : commitAfter;
 }
 

@@ -1,22 +1,26 @@
 import { pipeline, type Readable } from 'node:stream';
 import { createBrotliDecompress, createUnzip } from 'node:zlib';
-import { basicTokenOf } from '../../config/secrets.ts';
-import type { ByteString } from '../../core/bytes.ts';
-import type { StatedError } from '../../core/failure.ts';
-import { headerValue, type HeaderMap } from '../../core/headers.ts';
-import { Framer } from '../../sse/framer.ts';
-import { postAlone, type LoneResponse } from '../../upstream/lone-request.ts';
-import { WIRES } from '../../wires/index.ts';
-import { joinPath } from '../../wires/paths.ts';
-import { readBlock } from '../../wires/read-block.ts';
-import type { SampleRequest } from '../../wires/sample.ts';
-import type { SampledWire } from '../../wires/sampled-wires.ts';
-import type { StreamReader } from '../../wires/wire.ts';
-import type { Target } from './options.ts';
+import type { ByteString } from '../core/bytes.ts';
+import type { StatedError } from '../core/failure.ts';
+import { headerValue, type HeaderMap } from '../core/headers.ts';
+import { Framer } from '../sse/framer.ts';
+import { postAlone, type LoneResponse } from '../upstream/lone-request.ts';
+import { WIRES } from '../wires/index.ts';
+import { joinPath } from '../wires/paths.ts';
+import { readBlock } from '../wires/read-block.ts';
+import type { StreamReader } from '../wires/wire.ts';
+import type { SampledWire, SampleRequest } from './samples.ts';
 
 const MOST_BYTES = 4 * 2 ** 20;
 
-/** What one request met. Times are milliseconds from its start. */
+export interface Target {
+  base: URL;
+  /** The Basic token of a login in the URL. */
+  login: string | undefined;
+  headers: Record<string, string>;
+}
+
+/** What came back for one request. Times are milliseconds from its start. */
 export class Trace {
   /** Absent if no response came. */
   status: number | undefined;
@@ -32,7 +36,7 @@ export class Trace {
   error: StatedError | undefined;
   /** Why the response did not end normally. */
   fault: string | undefined;
-  /** It was the doctor who hung up. */
+  /** We closed the connection, at the deadline or the size limit. */
   gaveUp = false;
   duration = 0;
   /** The time without a byte at the very end, and the longest such time. */
@@ -111,8 +115,7 @@ function send(target: Target, sample: SampleRequest, signal: AbortSignal): Promi
   const url = new URL(target.base);
   url.pathname = joinPath(url.pathname.replace(/\/$/, ''), path);
   url.search = [url.search.slice(1), query].filter(Boolean).join('&');
-  const login = basicTokenOf(url);
-  const own = { 'user-agent': 'streamward-doctor', authorization: login && `Basic ${login}` };
+  const own = { 'user-agent': 'streamward-doctor', authorization: target.login && `Basic ${target.login}` };
   return postAlone(url, { ...own, ...sample.headers, ...target.headers }, JSON.stringify(sample.body), signal);
 }
 

@@ -1,5 +1,5 @@
 /**
- * The probe's contract, shared by the gateway, which plays these streams, and the doctor, which knows what to expect.
+ * The probe streams, which the gateway sends and the doctor checks.
  * In a request the header names a stream. In the response it tells the gateway's heartbeat settings.
  */
 export const PROBE_HEADER = 'x-streamward-probe';
@@ -30,17 +30,17 @@ export function writeProbe({ kind, ms }: Probe): string {
 }
 
 /** Milliseconds; `off` is Infinity. */
-export interface Pulse {
+export interface HeartbeatSettings {
   heartbeat: number;
   commitAfter: number;
 }
 
-export function writePulse({ heartbeat, commitAfter }: Pulse): string {
+export function writeHeartbeats({ heartbeat, commitAfter }: HeartbeatSettings): string {
   const seconds = (ms: number) => (ms === Infinity ? 'off' : ms / 1000);
   return `heartbeat=${seconds(heartbeat)}, commit_after=${seconds(commitAfter)}`;
 }
 
-export function readPulse(value: string | undefined): Pulse | undefined {
+export function readHeartbeats(value: string | undefined): HeartbeatSettings | undefined {
   const [, heartbeat, commitAfter] = /^heartbeat=(off|[\d.]+), commit_after=(off|[\d.]+)$/.exec(value ?? '') ?? [];
   if (heartbeat === undefined || commitAfter === undefined) return undefined;
   const ms = (seconds: string) => (seconds === 'off' ? Infinity : Number(seconds) * 1000);
