@@ -1,5 +1,5 @@
 import { createParser } from 'eventsource-parser';
-import fc from 'fast-check';
+import * as fc from 'fast-check';
 import OpenAI from 'openai';
 import { describe, expect, test, vi } from 'vitest';
 import { Ending } from '../../src/client/ending.ts';
@@ -44,7 +44,7 @@ test('200 answers through the official SDKs and a hop that drops at random are e
   expect(hop.drops).toBeGreaterThan(150);
 });
 
-test('the client, the gateway and an independent parser count the same events, however the bytes are divided', () => {
+test('the client, the gateway and an independent parser count the same events, however the bytes are divided', async () => {
   const line = fc.constantFrom(
     'data: {"a":"世界"}',
     'data:[DONE]',
@@ -83,7 +83,7 @@ test('the client, the gateway and an independent parser count the same events, h
       expect([events.count, blocksOf(bytes.toString('latin1')).filter(isCounted).length]).toEqual([expected, expected]);
     },
   );
-  fc.assert(property, { seed: 6, numRuns: 500 });
+  await fc.assert(property, { seed: 6, numRuns: 500 });
 });
 
 test.each(EVERY_WIRE)(

@@ -210,15 +210,16 @@ describe('reload and drain', () => {
 
   test('so is one that arrives while the process stalls, after a stream that outlasted the lull', async () => {
     steadyTime();
-    const agent = keptAlive();
     const rest = gate();
     const { gateway } = await gatewayOver({ main: { script: streams(chat.whole(), rest) } });
-    const long = await gateway.open({ ...chat.request(), agent });
+    // A bare socket, since an http.Agent destroys a pooled one on which anything arrives.
+    const body = JSON.stringify(chat.request().body);
+    const { socket } = connect(gateway, head('/v1/chat/completions', `content-length: ${body.length}`) + body);
+    await once(socket, 'data');
     const drained = gateway.drain();
     setTimeout(() => rest.open(), 300);
-    await long.finish();
+    await gateway.record();
     await new Promise((resolve) => setTimeout(resolve, 50));
-    const [socket] = Object.values(agent.freeSockets).flat();
     const answered = once(socket, 'data');
     socket.write('GET /healthz HTTP/1.1\r\nhost: a\r\n\r\n');
     vi.advanceTimersByTime(500);

@@ -187,7 +187,7 @@ describe('what goes up', () => {
     await gateway.send({ ...chat.request(), path: '/openai/deployments/m/chat/completions?api-version=1' });
     const [stream, batch, count, azure] = main.requests;
     expect(stream.url).toBe('/v1beta/models/new:streamGenerateContent?alt=sse');
-    expect(batch.url).toBe('/v1beta/models/new:batchEmbedContents');
+    expect(batch.url).toBe('/v1/models/new:batchEmbedContents');
     expect(batch.json().requests).toMatchObject([
       { model: 'models/new', content: { parts: [{ text: 'models/m' }] } },
       { model: 'models/new' },

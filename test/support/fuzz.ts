@@ -1,4 +1,4 @@
-import fc from 'fast-check';
+import * as fc from 'fast-check';
 import { vi } from 'vitest';
 
 // Properties run briefly and with a fixed seed. `npm run fuzz` multiplies the runs and draws a new seed.
@@ -7,8 +7,8 @@ const seed = Number(process.env.STREAMWARD_FUZZ_SEED ?? (scale > 1 ? Date.now() 
 if (scale > 1) vi.setConfig({ testTimeout: 0 });
 
 /** Checks `predicate` on values from `arbitrary`. A failure prints its seed and the smallest failing value. */
-export function forAll(arbitrary, predicate, runs = 100) {
-  fc.assert(
+export async function forAll(arbitrary, predicate, runs = 100) {
+  await fc.assert(
     fc.property(arbitrary, (value) => void predicate(value)),
     { seed, numRuns: runs * scale },
   );

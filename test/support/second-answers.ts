@@ -1,4 +1,4 @@
-import fc from 'fast-check';
+import * as fc from 'fast-check';
 
 /** Texts that a model might write, and the ways in which it might pick one up after a cut. */
 

@@ -79,8 +79,8 @@ describe('the Dockerfile', () => {
     return workdir;
   }
 
-  test('runs Node 24 as a numbered user other than root, on every interface', async () => {
-    expect(stages.map(([[, base]]) => base.split('-')[0])).toEqual(['node:24', 'node:24']);
+  test('runs Node 26 as a numbered user other than root, on every interface', async () => {
+    expect(stages.map(([[, base]]) => base.split('-')[0])).toEqual(['node:26', 'node:26']);
     expect(image.USER).toMatch(/^[1-9]\d*:[1-9]\d*$/);
     const { listen, admin } = await settingsOf({ ...imageEnv, STREAMWARD_UPSTREAM: 'https://api.example.com/v1' });
     expect([listen.host, admin.host]).toEqual(['0.0.0.0', '0.0.0.0']);

@@ -1,10 +1,8 @@
-import { once } from 'node:events';
 import { readFile, writeFile } from 'node:fs/promises';
-import http from 'node:http';
-import net from 'node:net';
 import { join } from 'node:path';
-import { expect, onTestFinished, test } from 'vitest';
+import { expect, test } from 'vitest';
 import { open } from '../support/gateway.ts';
+import { startProxy } from '../support/proxy.ts';
 import { fails, healthy } from '../support/routes.ts';
 import { EVERY_WIRE, SCRIPTS } from '../support/scripts.ts';
 import { until } from '../support/time.ts';
@@ -38,26 +36,6 @@ async function serve(urls, env, more = {}) {
     send: async (request = chat.request()) => (await open(gateway.url, request)).finish(),
     causes: async (index) => (await until(() => records()[index])).attempts.map(({ cause }) => cause),
   };
-}
-
-/** A CONNECT proxy that joins one name to one upstream of the test's, and refuses everything else. */
-async function startProxy(upstream) {
-  const { protocol, port } = new URL(upstream.url);
-  const asked = [];
-  const tunnels = [];
-  const server = http.createServer(fails(405)).on('connect', ({ url, headers }, socket) => {
-    asked.push({ url, authorization: headers['proxy-authorization'] });
-    tunnels.push(socket.on('error', () => {}));
-    if (url !== `${NAME}:${port}`) return void socket.end('HTTP/1.1 403 Forbidden\r\n\r\n');
-    const onward = net.connect(Number(port), '127.0.0.1', () => socket.write('HTTP/1.1 200 OK\r\n\r\n'));
-    socket.pipe(onward.on('error', () => socket.destroy())).pipe(socket);
-  });
-  await once(server.listen(0, '127.0.0.1'), 'listening');
-  onTestFinished(() => {
-    for (const socket of tunnels) socket.destroy();
-    server.close();
-  });
-  return { asked, address: `127.0.0.1:${server.address().port}`, upstreamUrl: `${protocol}//${NAME}:${port}/v1` };
 }
 
 test('a private CA is trusted through NODE_EXTRA_CA_CERTS, and failover works over TLS on every wire', async () => {
@@ -116,13 +94,13 @@ test.each([
 test('HTTPS_PROXY carries TLS in one tunnel, and its password goes nowhere else', async () => {
   const { tls, trusted } = await certify();
   const upstream = await startTlsUpstream(tls, healthy);
-  const proxy = await startProxy(upstream);
+  const proxy = await startProxy(upstream, NAME);
   const env = { ...trusted, HTTPS_PROXY: `http://me:MARK%40word@${proxy.address}` };
   const gateway = await serve([`https://refused.test/v1`, proxy.upstreamUrl], env);
   for (const wire of EVERY_WIRE) expect((await gateway.send(wire.request())).text).toBe(wire.whole().join(''));
   await gateway.causes(3);
   expect(proxy.asked.filter(({ url }) => url.startsWith(NAME))).toEqual([
-    { url: new URL(proxy.upstreamUrl).host, authorization: `Basic ${btoa('me:MARK@word')}` },
+    { method: 'CONNECT', url: new URL(proxy.upstreamUrl).host, authorization: `Basic ${btoa('me:MARK@word')}` },
   ]);
   expect(upstream.requests[0].headers['proxy-authorization']).toBeUndefined();
   expect(gateway.output()).toContain('the outbound proxy refused the tunnel');
@@ -131,18 +109,19 @@ test('HTTPS_PROXY carries TLS in one tunnel, and its password goes nowhere else'
 
 test('http_proxy may be a bare host and port, and loopback never goes through it', async () => {
   const [local, far] = await Promise.all([startUpstream(fails(503)), startUpstream(healthy)]);
-  const proxy = await startProxy(far);
+  const proxy = await startProxy(far, NAME);
   const gateway = await serve([local.url, proxy.upstreamUrl], { http_proxy: proxy.address });
   expect((await gateway.send()).text).toBe(WHOLE);
-  expect([local.requests.length, proxy.asked.length]).toEqual([1, 1]);
+  expect(local.requests).toHaveLength(1);
+  expect(proxy.asked).toEqual([{ method: 'POST', url: `${proxy.upstreamUrl}/chat/completions` }]);
 });
 
 test.each([
-  ['other.test', 502],
+  ['other.test', 403],
   ['other.test, [::ffff:7f00:1]', 200],
 ])('with NO_PROXY=%s the answer is %i', async (NO_PROXY, status) => {
   const upstream = await startUpstream(healthy);
-  const proxy = await startProxy(upstream);
+  const proxy = await startProxy(upstream, NAME);
   // The test's own upstream, under a spelling that is not taken for loopback.
   const url = upstream.url.replace('127.0.0.1', '[::ffff:7f00:1]');
   const gateway = await serve([url], { HTTP_PROXY: proxy.address, NO_PROXY }, { retry: { attempts: 1 } });

@@ -1,5 +1,5 @@
 import { readFileSync } from 'node:fs';
-import fc from 'fast-check';
+import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { divide } from '../support/fuzz.ts';
 import { gatewayTo } from '../support/gateway.ts';

@@ -11,7 +11,7 @@ describe('the log on stdout', () => {
   const upTo = (count) => Array.from({ length: count }, (_, index) => index);
 
   function write(count, { to = 'pipe', ending = 'close' } = {}) {
-    const args = ['--import', 'tsx', 'test/support/log-writer.ts', String(count), ending];
+    const args = ['test/support/log-writer.ts', String(count), ending];
     const child = spawn(process.execPath, args, { stdio: ['ignore', to, 'pipe'], timeout: 60_000 });
     let said = '';
     child.stderr.on('data', (data) => (said += data));

@@ -1,5 +1,5 @@
 import { createParser } from 'eventsource-parser';
-import fc from 'fast-check';
+import * as fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 import { encodeUtf8 } from '../../src/core/bytes.ts';
 import { JsonBody } from '../../src/core/json-body.ts';
@@ -43,8 +43,8 @@ describe('the framer', () => {
     return { blocks, tail: framer.takeTail() };
   }
 
-  test('loses no byte, and with the fields agrees with eventsource-parser however the bytes are divided', () => {
-    forAll(
+  test('loses no byte, and with the fields agrees with eventsource-parser however the bytes are divided', async () => {
+    await forAll(
       fc.tuple(fc.constantFrom('', '\ufeff'), soup, sizes),
       ([bom, text, pieceSizes]) => {
         const bytes = encodeUtf8(bom + text);
@@ -59,8 +59,8 @@ describe('the framer', () => {
     );
   });
 
-  test('closes any tail into exactly one block', () => {
-    forAll(
+  test('closes any tail into exactly one block', async () => {
+    await forAll(
       soup,
       (text) => {
         const { tail } = frame([encodeUtf8(text)]);
@@ -121,9 +121,9 @@ describe.each(EVERY_WIRE)('$name', (wire) => {
       }
     });
 
-  test('for any stream, split, pause and cut, the client gets whole events and then a true finish or an error', () => {
+  test('for any stream, split, pause and cut, the client gets whole events and then a true finish or an error', async () => {
     const pauses = fc.array(fc.constantFrom(0, 0, 20_000), { maxLength: 20 });
-    forAll(fc.tuple(streams, sizes, pauses), ([{ bytes, stop }, pieceSizes, waits]) => {
+    await forAll(fc.tuple(streams, sizes, pauses), ([{ bytes, stop }, pieceSizes, waits]) => {
       const world = play(divide(bytes, pieceSizes), stop, waits);
       const arrived = jsonIn(`${bytes.toString()}\n\n`);
       const finished = arrived.some(wire.finishes);
@@ -152,8 +152,8 @@ describe.each(EVERY_WIRE)('$name', (wire) => {
     });
   });
 
-  test('the split never changes the result', () => {
-    forAll(
+  test('the split never changes the result', async () => {
+    await forAll(
       fc.tuple(streams, sizes),
       ([{ bytes, stop }, pieceSizes]) => {
         const [whole, split] = [[bytes.length], pieceSizes].map((each) => {
@@ -224,7 +224,7 @@ describe.each(EVERY_WIRE)('$name', (wire) => {
     }
   });
 
-  test('reading by shape agrees with parsing, on changed and broken events too', () => {
+  test('reading by shape agrees with parsing, on changed and broken events too', async () => {
     const literal = fc.oneof(
       awkwardText.map((text) => JSON.stringify(text)),
       fc.constantFrom('""', '"error"', '"stop"', '"STOP"', '"thinking"', '"\\ud83c"', '"\\x"', '"\\u12"', '"\t"'),
@@ -250,14 +250,14 @@ describe.each(EVERY_WIRE)('$name', (wire) => {
       .map(([delta, common, own]) =>
         own.flatMap((edits) => [[], edits].map((each) => applied(delta, [...common, ...each]))),
       );
-    forAll(
+    await forAll(
       fc.array(run, { minLength: 1, maxLength: 2 }).map((runs) => runs.flat().map(encodeUtf8)),
       (events) => expect(readAnswer([events.join('')]).result).toEqual(plainly(events).result),
       150,
     );
   });
 
-  test('no JSON in an event or an answer makes the exchange fail', () => {
+  test('no JSON in an event or an answer makes the exchange fail', async () => {
     const real = jsonIn([...wire.whole(), ...deltas, wire.overloaded].join('')).concat(wire.answer('a'));
     const vocabulary = [...new Set(JSON.stringify(real).match(/(?<=")[\w.]+(?=")/g)), 'error', '__proto__', 'toString'];
     const word = fc.constantFrom(...vocabulary, '');
@@ -276,7 +276,7 @@ describe.each(EVERY_WIRE)('$name', (wire) => {
       return JSON.parse(JSON.stringify(event), (_key, value) => (count++ === place ? graft : value));
     });
     const value = fc.oneof(grafted, grafted, junk, fc.jsonValue({ maxDepth: 2 }));
-    forAll(fc.tuple(fc.array(value, { minLength: 1, maxLength: 6 }), fc.boolean()), ([values, stream]) => {
+    await forAll(fc.tuple(fc.array(value, { minLength: 1, maxLength: 6 }), fc.boolean()), ([values, stream]) => {
       const start = (status) => startExchange(wire.request({ stream }), ONE_ATTEMPT).head(status);
       const json = JSON.stringify(values[0]);
       for (const world of [start(200).data(values.map(eventOf)), start(200).data(json), start(500).data(json)]) {
@@ -316,9 +316,9 @@ describe('the request scanner', () => {
   const membersOf = (body) => new Map(body.keys().map((each) => [each, body.get(each)]));
   const parsed = (text) => new Map(Object.entries(JSON.parse(text)));
 
-  test('reads and edits as JSON.parse would, however the bytes are divided', () => {
+  test('reads and edits as JSON.parse would, however the bytes are divided', async () => {
     const edits = fc.array(fc.tuple(key, fc.option(value, { nil: undefined, freq: 2 })), { maxLength: 5 });
-    forAll(
+    await forAll(
       fc.tuple(documents, sizes, edits),
       ([text, pieceSizes, changes]) => {
         const expected = parsed(text);
@@ -335,8 +335,8 @@ describe('the request scanner', () => {
     );
   });
 
-  test('takes no part of an object, and nothing after one, for a whole', () => {
-    forAll(fc.tuple(documents, sizes, fc.nat()), ([text, pieceSizes, cut]) => {
+  test('takes no part of an object, and nothing after one, for a whole', async () => {
+    await forAll(fc.tuple(documents, sizes, fc.nat()), ([text, pieceSizes, cut]) => {
       expect(scan(text.slice(0, cut % text.trimEnd().length), pieceSizes)).toBeUndefined();
       expect(scan(`${text}{}`, pieceSizes)).toBeUndefined();
     });

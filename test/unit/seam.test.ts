@@ -1,4 +1,4 @@
-import fc from 'fast-check';
+import * as fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 import { Seam } from '../../src/exchange/seam.ts';
 import { TextEnding, wholeCharacters } from '../../src/wires/anchor.ts';
@@ -133,9 +133,9 @@ describe('after a prompt', () => {
     expect([seam.push('were only just lea'), seam.close(true), seam.state]).toEqual(['', '', 'joined']);
   });
 
-  test('a model that does as asked, repeats more or restarts is always joined', () => {
+  test('a model that does as asked, repeats more or restarts is always joined', async () => {
     const more = fc.oneof(fc.constant(0), fc.nat(80), fc.constant(Infinity));
-    fc.assert(
+    await fc.assert(
       fc.property(cutOf(variedText, 12), more, divisions, ({ text, cut }, extra, sizes) => {
         const second = text.slice(Math.max(0, anchorAt(text, cut) - extra));
         expect(join(text.slice(0, cut), second, 'repeat', sizes)).toBe(text);
@@ -144,9 +144,9 @@ describe('after a prompt', () => {
     );
   });
 
-  test('so is one that spaces the repeat differently, or puts a lead-in first', () => {
+  test('so is one that spaces the repeat differently, or puts a lead-in first', async () => {
     const habits = fc.record({ leadIn: fc.constantFrom('', ...LEAD_INS), respace: fc.constantFrom(...RESPACINGS) });
-    fc.assert(
+    await fc.assert(
       fc.property(cutOf(variedText, 80), habits, divisions, ({ text, cut }, { leadIn, respace }, sizes) => {
         const second = leadIn + repeatFrom(text, cut, anchorAt(text, cut), respace);
         expect(join(text.slice(0, cut), second, 'repeat', sizes)).toBe(text);
@@ -155,8 +155,8 @@ describe('after a prompt', () => {
     );
   });
 
-  test('so is a shorter repeat that occurs only once', () => {
-    fc.assert(
+  test('so is a shorter repeat that occurs only once', async () => {
+    await fc.assert(
       fc.property(cutOf(variedText, 40), fc.integer({ min: 12, max: 40 }), ({ text, cut }, length) => {
         const letters = (part) => wholeCharacters(part).replace(/\s/g, '');
         const [all, repeat] = [letters(text.slice(0, cut)), letters(text.slice(cut - length, cut))];
@@ -167,9 +167,9 @@ describe('after a prompt', () => {
     );
   });
 
-  test('whatever is repeated, even nothing, the result is the text or a failure, however it is divided', () => {
+  test('whatever is repeated, even nothing, the result is the text or a failure, however it is divided', async () => {
     const habits = fc.record({ leadIn: fc.constantFrom('', '', ...LEAD_INS), length: fc.nat(150) });
-    fc.assert(
+    await fc.assert(
       fc.property(cutOf(fc.oneof(variedText, loopingText), 12), habits, divisions, ({ text, cut }, habit, sizes) => {
         const second = habit.leadIn + text.slice(Math.max(0, cut - habit.length));
         const joined = join(text.slice(0, cut), second, 'repeat', sizes);
@@ -199,9 +199,9 @@ describe('after a prefill', () => {
     expect(join(delivered, second, kind)).toBe(whole);
   });
 
-  test('the text comes out exact, with or without an echo', () => {
+  test('the text comes out exact, with or without an echo', async () => {
     const kinds = fc.constantFrom('prefill', 'trimmed_prefill');
-    fc.assert(
+    await fc.assert(
       fc.property(cutOf(variedText, 12), kinds, fc.boolean(), divisions, ({ text, cut }, kind, echoes, sizes) => {
         const whole = wholeCharacters(text.slice(0, cut));
         const prefill = kind === 'prefill' ? whole : whole.trimEnd();
