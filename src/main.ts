@@ -1,5 +1,4 @@
 #!/usr/bin/env node
-import { closeSync } from 'node:fs';
 import { isatty } from 'node:tty';
 import { isDeepStrictEqual } from 'node:util';
 import { getHeapStatistics, setFlagsFromString } from 'node:v8';
@@ -23,7 +22,7 @@ const COMMANDS = new Map<string, () => Promise<{ run(args: string[]): Promise<nu
 const FIXED_AT_START = ['listen', 'admin', 'redis'] as const;
 
 /** Under npm or npx one Ctrl-C arrives twice: from the terminal, and again from the parent. */
-const ECHOED_INTERRUPT_MS = 200;
+const REPEATED_INTERRUPT_MS = 200;
 
 async function main(args: string[]): Promise<number> {
   const command = COMMANDS.get(args[0] ?? '');
@@ -65,7 +64,7 @@ async function serve(sources: Sources, onListening?: (gateway: Gateway) => void)
 
   // Handlers are in place before the port opens, and a signal that comes early waits for it.
   const starting = startGateway(settings);
-  const stopped = obeySignals(starting, async (gateway) => {
+  const stopped = handleSignals(starting, async (gateway) => {
     if (sources.file === undefined) gateway.log.warn({}, 'nothing to reload: there is no config file');
     else await reload(gateway, settings, () => loadSettings(sources));
   });
@@ -93,7 +92,7 @@ function namesOf({ upstreams }: Settings): string[] {
 }
 
 /** Resolves once the gateway has stopped. */
-function obeySignals(starting: Promise<Gateway>, onReload: (gateway: Gateway) => Promise<void>): Promise<void> {
+function handleSignals(starting: Promise<Gateway>, onReload: (gateway: Gateway) => Promise<void>): Promise<void> {
   const startedOnTerminal = isatty(1);
   let firstStopAt: number | undefined;
 
@@ -102,7 +101,7 @@ function obeySignals(starting: Promise<Gateway>, onReload: (gateway: Gateway) =>
       const now = performance.now();
       const again = firstStopAt !== undefined;
       firstStopAt ??= now;
-      if (again && signal === 'SIGINT' && now - firstStopAt < ECHOED_INTERRUPT_MS) return;
+      if (again && signal === 'SIGINT' && now - firstStopAt < REPEATED_INTERRUPT_MS) return;
       starting
         .then((gateway) => {
           gateway.log.info({ signal }, again ? 'ending live streams' : 'draining; a second signal ends live streams');
@@ -114,13 +113,8 @@ function obeySignals(starting: Promise<Gateway>, onReload: (gateway: Gateway) =>
     process.on('SIGHUP', (signal) => {
       if (firstStopAt !== undefined) return;
       // A terminal that closes sends this too, and must not leave a gateway behind that holds the port.
-      if (startedOnTerminal && !isatty(1)) {
-        // Node 20 aborts at exit when it cannot restore that terminal, unless these are closed.
-        process.once('exit', () => [0, 1, 2].forEach((fd) => closeSync(fd)));
-        stop(signal);
-      } else {
-        starting.then(onReload).catch(reject);
-      }
+      if (startedOnTerminal && !isatty(1)) stop(signal);
+      else starting.then(onReload).catch(reject);
     });
   });
 }
