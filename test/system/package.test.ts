@@ -1,10 +1,12 @@
 import { existsSync } from 'node:fs';
 import { cp, mkdir, readFile, symlink, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
+import OpenAI from 'openai';
 import { expect, test } from 'vitest';
 import { open } from '../support/gateway.ts';
 import { EVERY_WIRE } from '../support/scripts.ts';
-import { program, ROOT, run, scratchFolder, startGatewayProcess } from '../support/tools.ts';
+import { program, ROOT, run, scratchFolder, sharedPath, startGatewayProcess } from '../support/tools.ts';
+import { startUpstream, streams } from '../support/upstream.ts';
 
 const SLOW = { timeout: 300_000 };
 const git = (cwd, ...args) => run(program('git'), args, { cwd });
@@ -43,7 +45,20 @@ async function installAndUse(source) {
   expect(assets).not.toEqual([]);
   for (const asset of assets) expect((await fetch(new URL(asset, demo.adminUrl))).status, asset).toBe(200);
   expect(await demo.stop()).toBe(0);
+  await expectRecordingUnchanged(command, cwd);
   return join(cwd, 'node_modules/streamward');
+}
+
+async function expectRecordingUnchanged(command, cwd) {
+  const recording = await readFile(sharedPath('streams', 'chat/openai-text-usage.sse'), 'utf8');
+  const upstream = await startUpstream(streams(recording.split(/(?<=\n\n)/)));
+  const gateway = await startGatewayProcess([command, '--upstream', upstream.url], { cwd });
+  const { completions } = new OpenAI({ baseURL: `${gateway.url}/v1`, apiKey: 'k', maxRetries: 0 }).chat;
+  const ask = () => completions.create({ model: 'm', messages: [{ role: 'user', content: 'Hello' }], stream: true });
+
+  const chunks = recording.match(/(?<=^data: )\{.*/gm).map((data) => JSON.parse(data));
+  expect(await Array.fromAsync(await ask())).toEqual(chunks);
+  expect(await (await ask().asResponse()).text()).toBe(recording);
 }
 
 async function expectClientToImport(installed) {
