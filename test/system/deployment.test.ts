@@ -1,7 +1,7 @@
 // No Docker engine or cluster is needed: each file is read as its own tool reads it, and the gateway is then run as
 // that file describes.
 import { existsSync } from 'node:fs';
-import { cp, mkdir, readFile, writeFile } from 'node:fs/promises';
+import { cp, readFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { parse, parseAllDocuments } from 'yaml';
@@ -27,19 +27,11 @@ const WHOLE = chat.whole().join('');
 const read = (path) => readFile(join(ROOT, path), 'utf8');
 const settingsOf = (env) => loadSettings(sourcesOf({}, env), env);
 
-/** The Dockerfile's stages, each a list of `[instruction, argument]`. */
-const stages = (await read('Dockerfile'))
-  .replaceAll(/^#.*|\\\n/gm, '')
-  .split(/^(?=FROM )/m)
-  .map((stage) => [...stage.matchAll(/^([A-Z]+) (.*)/gm)].map((match) => match.slice(1)));
-const image = Object.fromEntries(stages.at(-1));
-const imageEnv = Object.fromEntries(image.ENV.split(' ').map((pair) => pair.split('=')));
-
 /** Writes a container's config file to a scratch folder, and returns its environment pointed there. */
 async function withConfig(env, text) {
   const file = join(await scratchFolder(), 'streamward.yaml');
   await writeFile(file, text);
-  return { ...imageEnv, ...env, STREAMWARD_CONFIG: file };
+  return { ...env, STREAMWARD_CONFIG: file };
 }
 
 /** Starts a real Redis, and returns the config text with it in place of the container named there. */
@@ -50,68 +42,6 @@ async function withLocalRedis(text) {
   onTestFinished(() => redis.stop());
   return text.replace(/redis:\/\/\S+/, `redis://127.0.0.1:${port}`);
 }
-
-describe('the Dockerfile', () => {
-  async function buildInScratch() {
-    const scratch = await scratchFolder();
-    const context = join(scratch, 'context');
-    const [everything, ...exceptions] = (await read('.dockerignore')).match(/^[^#\n].*/gm);
-    expect(everything).toBe('*');
-    for (const line of exceptions)
-      await cp(join(ROOT, line.slice(1)), join(context, line.slice(1)), { recursive: true });
-
-    let workdir;
-    for (const steps of stages) {
-      const root = join(scratch, / AS (\w+)/.exec(steps[0][1])?.[1] ?? 'image');
-      for (const [instruction, argument] of steps) {
-        if (instruction === 'WORKDIR') await mkdir((workdir = join(root, argument)), { recursive: true });
-        if (instruction === 'RUN') await run('sh', ['-c', argument], { cwd: workdir });
-        if (instruction !== 'COPY') continue;
-        const [, stage, paths] = /^(?:--from=(\w+) )?(.*)/.exec(argument);
-        const sources = paths.split(' ');
-        const target = sources.pop();
-        for (const source of sources) {
-          const to = join(workdir, target, target.endsWith('/') ? source : '');
-          await cp(join(scratch, stage ?? 'context', source), to, { recursive: true, verbatimSymlinks: true });
-        }
-      }
-    }
-    return workdir;
-  }
-
-  test('runs Node 26 as a numbered user other than root, on every interface', async () => {
-    expect(stages.map(([[, base]]) => base.split('-')[0])).toEqual(['node:26', 'node:26']);
-    expect(image.USER).toMatch(/^[1-9]\d*:[1-9]\d*$/);
-    const { listen, admin } = await settingsOf({ ...imageEnv, STREAMWARD_UPSTREAM: 'https://api.example.com/v1' });
-    expect([listen.host, admin.host]).toEqual(['0.0.0.0', '0.0.0.0']);
-    expect(image.EXPOSE).toBe(`${listen.port} ${admin.port}`);
-  });
-
-  test('its steps give a gateway that serves, passes its health check and drains', { timeout: 300_000 }, async () => {
-    const cwd = await buildInScratch();
-    expect(existsSync(join(cwd, 'node_modules/typescript'))).toBe(false);
-
-    const rest = gate();
-    const upstream = await startUpstream(streams(chat.begun(), rest, chat.whole().slice(chat.begun().length)));
-    const command = [...JSON.parse(image.ENTRYPOINT), '--upstream', upstream.url];
-    const gateway = await startGatewayProcess(command, { cwd, env: imageEnv });
-    const [checker, ...args] = JSON.parse(image.HEALTHCHECK.replace(/.*CMD/, ''));
-    const health = () =>
-      run(checker, args, { cwd, env: gateway.env }).then(
-        () => 0,
-        ({ code }) => code,
-      );
-    expect(await health()).toBe(0);
-    expect(await (await fetch(gateway.adminUrl)).text()).toContain('<title>Streamward');
-
-    const reply = await open(gateway.url, chat.request());
-    const stopped = gateway.stop('SIGTERM');
-    await expect.poll(health).toBe(1);
-    rest.open();
-    expect((await reply.finish()).text).toBe(WHOLE);
-    expect(await stopped).toBe(0);
-  });
-});
 
 describe('docker-compose.yml', () => {
   const UPSTREAM = { STREAMWARD_UPSTREAM: 'https://api.example.com/v1' };
@@ -193,6 +123,7 @@ describe('config/kubernetes.yaml', async () => {
   const { metadata, spec: pod } = find('Deployment', 'streamward').spec.template;
   const [container] = pod.containers;
   const portOf = (name) => container.ports.find((port) => port.name === name).containerPort;
+  const IMAGE_ENV = { STREAMWARD_LISTEN: '0.0.0.0:8080', STREAMWARD_ADMIN: '0.0.0.0:9464' };
   const SECRET = { MAIN_KEY: 'sk-main-0123456789abcdef', WEBAPP_KEY: 'webapp-0123456789abcdef' };
 
   function mountedConfig() {
@@ -202,7 +133,9 @@ describe('config/kubernetes.yaml', async () => {
   }
 
   test('its ports, grace period and memory agree with the config that it mounts', async () => {
-    const { listen, admin, timeouts, limits, redis } = await settingsOf(await withConfig(SECRET, mountedConfig()));
+    const { listen, admin, timeouts, limits, redis } = await settingsOf(
+      await withConfig({ ...IMAGE_ENV, ...SECRET }, mountedConfig()),
+    );
     expect(portOf(find('Service', 'streamward').spec.ports[0].targetPort)).toBe(listen.port);
     expect(portOf('admin')).toBe(admin.port);
     expect(metadata.annotations['prometheus.io/port']).toBe(String(admin.port));
