@@ -3,13 +3,13 @@
 // only while undici is paused.
 import { Socket, type OnReadOpts } from 'node:net';
 import { buildConnector } from 'undici';
-import { flushAll, promiseFlush } from './end-of-tick.ts';
+import { flushAll, willFlush } from './end-of-tick.ts';
 
 /** Two strings of this size fill one of V8's pages. Any larger, and half of each page would go to waste. */
 const READ_BYTES = 120 * 1024;
 /** Every socket reads into this. What came is copied out, since undici keeps views of a head that is not yet whole. */
-const LANDING = Buffer.allocUnsafeSlow(READ_BYTES);
-const onread: OnReadOpts = { buffer: LANDING, callback: offer };
+const READ_BUFFER = Buffer.allocUnsafeSlow(READ_BYTES);
+const onread: OnReadOpts = { buffer: READ_BUFFER, callback: offer };
 
 let isOffering = false;
 let offered: Buffer | null = null;
@@ -24,14 +24,14 @@ export function directConnector(options: buildConnector.BuildOptions): buildConn
     });
 }
 
-/** False stops the socket's reading until its queue is read. */
+/** Returning false pauses the socket until its queue is read. */
 function offer(this: Socket, length: number): boolean {
   const chunk = Buffer.allocUnsafe(length);
-  LANDING.copy(chunk, 0, 0, length);
+  READ_BUFFER.copy(chunk, 0, 0, length);
   if (isOffering || this.readableLength > 0) return this.push(chunk);
   isOffering = true;
   offered = chunk;
-  promiseFlush();
+  willFlush();
   this.emit('readable');
   const wantsMore = offered === null || this.push(chunk);
   isOffering = false;

@@ -5,19 +5,19 @@ export interface Flushable {
 
 const waiting: (Flushable | undefined)[] = [];
 let count = 0;
-let promised = false;
+let isScheduled = false;
 
-/** Flushes before any more I/O. A flush may ask for another, as a read does for a write, and one tick serves both. */
+/** Flushes before any more I/O. An item that is added during a flush is flushed in the same tick. */
 export function atEndOfTick(item: Flushable): void {
   waiting[count++] = item;
-  if (promised) return;
-  promised = true;
+  if (isScheduled) return;
+  isScheduled = true;
   process.nextTick(flushAll);
 }
 
 /** The caller will call `flushAll` before it returns to the event loop, which saves Node a turn of its tick queue. */
-export function promiseFlush(): void {
-  promised = true;
+export function willFlush(): void {
+  isScheduled = true;
 }
 
 export function flushAll(): void {
@@ -30,6 +30,6 @@ export function flushAll(): void {
     }
   } finally {
     count = 0;
-    promised = false;
+    isScheduled = false;
   }
 }

@@ -1,19 +1,22 @@
+import { subscribe, unsubscribe } from 'node:diagnostics_channel';
+import type { Socket } from 'node:net';
 import type { Transform } from 'node:stream';
+import zlib from 'node:zlib';
 import type { Dispatcher } from 'undici';
 import { headerValue, isLabelledSse, type HeaderMap } from '../core/headers.ts';
 import type { Upstream } from '../core/settings.ts';
-import { decoderFor } from './decoder.ts';
 import { atEndOfTick } from './end-of-tick.ts';
 import { responseHeaders } from './headers.ts';
-import { connectionsSoFar, RESET, wasPooled } from './socket-errors.ts';
 import type { AttemptHandle, AttemptListener } from './transport.ts';
 
 /** One error serves every cancellation, since making a stack trace is costly and nobody reads it. */
 const CANCELLED = new Error('cancelled');
 /** A pooled connection that had been closed fails within a round trip. A later break may have been billed. */
 const STALE_WITHIN = 2000;
+/** Replaces ECONNRESET, which undici would take for the proper end of a body that has no length. */
+const RESET = 'STREAMWARD_RESET';
 const CLOSED = new Set(['UND_ERR_SOCKET', RESET, 'EPIPE']);
-const PLAIN_WORDS: Readonly<Record<string, string>> = {
+const DESCRIPTIONS: Readonly<Record<string, string>> = {
   UND_ERR_SOCKET: 'connection closed',
   [RESET]: 'ECONNRESET',
   // Our own aborts are never reported.
@@ -21,34 +24,58 @@ const PLAIN_WORDS: Readonly<Record<string, string>> = {
   UND_ERR_PRX_CONN: 'the outbound proxy closed the connection',
 };
 
-export interface HttpAttemptOptions {
-  upstream: Upstream;
-  readsAnswer: boolean;
+/** With `finishFlush`, a cut body still yields all that arrived. The wire's reader decides whether it is whole. */
+const unzip = () => zlib.createUnzip({ finishFlush: zlib.constants.Z_SYNC_FLUSH });
+const DECODERS = new Map<string, () => Transform>([
+  ['gzip', unzip],
+  ['x-gzip', unzip],
+  ['deflate', unzip],
+  ['br', () => zlib.createBrotliDecompress({ finishFlush: zlib.constants.BROTLI_OPERATION_FLUSH })],
+  ['zstd', () => zlib.createZstdDecompress({ finishFlush: zlib.constants.ZSTD_e_flush })],
+]);
+
+/** undici does not say which connection a request used, but it fails the request with that socket's error. */
+const connectionNumbers = new WeakMap<Error, number>();
+let connectionsOpened = 0;
+
+/** Numbers undici's sockets and sees their errors before it does, until the returned function is called. */
+export function watchSockets(): () => void {
+  const onConnected = (message: unknown) => {
+    const number = ++connectionsOpened;
+    (message as { socket: Socket }).socket.prependListener('error', (error: NodeJS.ErrnoException) => {
+      connectionNumbers.set(error, number);
+      if (error.code === 'ECONNRESET') error.code = RESET;
+    });
+  };
+  subscribe('undici:client:connected', onConnected);
+  return () => unsubscribe('undici:client:connected', onConnected);
 }
 
-/** One request over undici. Its callbacks are synchronous: no promise or stream stands between two sockets. */
+/** One request over undici. Its callbacks are synchronous, so an event costs no promise and no stream. */
 export class HttpAttempt implements Dispatcher.DispatchHandler, AttemptHandle {
   /** Gives the connection back, saying whether the response came to its end. */
   release: ((isWhole: boolean) => void) | undefined;
-  /** Gone once the attempt has ended, for whatever reason. */
+  /** Unset once the attempt has ended, for whatever reason. */
   private listener: AttemptListener | undefined;
-  private readonly options: HttpAttemptOptions;
+  private readonly upstream: Upstream;
+  private readonly readsAnswer: boolean;
   private controller: Dispatcher.DispatchController | undefined;
   private decoder: Transform | undefined;
-  private readonly olderConnections = connectionsSoFar();
+  private readonly olderConnections = connectionsOpened;
   private arrived: Buffer[] | undefined;
   private sentAt = 0;
   private answered = false;
   private bodyOver = false;
-  /** Of a body that has a length. */
+  /** NaN unless the body has a length. */
   private bytesLeft = NaN;
   private dropsBody = false;
   /** A fault that is reported once the decoder has given what came before it. */
   private fault: string | undefined;
 
-  constructor(listener: AttemptListener, options: HttpAttemptOptions) {
+  constructor(listener: AttemptListener, upstream: Upstream, readsAnswer: boolean) {
     this.listener = listener;
-    this.options = options;
+    this.upstream = upstream;
+    this.readsAnswer = readsAnswer;
   }
 
   pause(): void {
@@ -80,7 +107,7 @@ export class HttpAttempt implements Dispatcher.DispatchHandler, AttemptHandle {
     this.bytesLeft = Number(headerValue(received, 'content-length'));
     // They are views of the socket's read, which they would keep alive for as long as the stream.
     controller.rawHeaders = null;
-    const { upstream, readsAnswer } = this.options;
+    const { upstream, readsAnswer } = this;
     const headers = responseHeaders(received, upstream);
     // A redirect's body repeats its location, key and all, and would be relayed unread.
     if (!readsAnswer && status < 400 && status >= 300 && upstream.secrets.length > 0) {
@@ -108,7 +135,7 @@ export class HttpAttempt implements Dispatcher.DispatchHandler, AttemptHandle {
     }
   }
 
-  /** undici gives each HTTP chunk by itself. Those of one read go on together, at the cost of one. */
+  /** undici gives each HTTP chunk by itself. Those of one read are joined, so that they are parsed and written once. */
   flush(): void {
     const { arrived } = this;
     if (!arrived) return;
@@ -125,20 +152,23 @@ export class HttpAttempt implements Dispatcher.DispatchHandler, AttemptHandle {
 
   onResponseError(_controller: Dispatcher.DispatchController | undefined, error: Error): void {
     this.bodyOver = true;
+    // After it reports a proxy's 407, undici still delivers that answer's body.
+    this.dropsBody = true;
     this.release?.(false);
     if (!this.listener) return;
-    const code = codeOf(error);
+    const { code = error.name } = error as NodeJS.ErrnoException;
     // Paused on a body's last byte, undici has not yet seen that it is whole, and takes a close for a cut.
-    if (this.bytesLeft !== 0) this.fault = PLAIN_WORDS[code] ?? code;
+    if (this.bytesLeft !== 0) this.fault = describe(error, code);
     if (this.decoder) return void this.decoder.end();
-    const prompt = !this.answered && performance.now() - this.sentAt < STALE_WITHIN;
-    const stale = prompt && CLOSED.has(code) && wasPooled(error, this.olderConnections);
-    // undici reports some faults from inside `dispatch`, and others in the middle of its own tidying.
+    const failedAtOnce = !this.answered && performance.now() - this.sentAt < STALE_WITHIN;
+    const wasPooled = (connectionNumbers.get(error) ?? Infinity) <= this.olderConnections;
+    const stale = failedAtOnce && wasPooled && CLOSED.has(code);
+    // undici reports some faults from inside `dispatch`, and others before it has cleaned up the connection.
     queueMicrotask(() => this.finish(stale));
   }
 
   private decode(encoding: string, headers: HeaderMap, controller: Dispatcher.DispatchController): void {
-    const decoder = decoderFor(encoding);
+    const decoder = DECODERS.get(encoding.toLowerCase())?.();
     if (!decoder) return;
     delete headers['content-encoding'];
     delete headers['content-length'];
@@ -161,7 +191,7 @@ export class HttpAttempt implements Dispatcher.DispatchHandler, AttemptHandle {
   }
 }
 
-/** Only the code is passed on: a message may hold an address, or a proxy's password. */
-function codeOf(error: Error): string {
-  return 'code' in error && typeof error.code === 'string' ? error.code : error.name;
+/** The error's message is never passed on: it may hold an address, or a proxy's password. */
+function describe(error: Error, code: string): string {
+  return error.message.includes('(407)') ? 'the outbound proxy wants a valid password' : (DESCRIPTIONS[code] ?? code);
 }

@@ -17,8 +17,9 @@ export interface LoneResponse {
 export function postAlone(url: URL, headers: HeaderMap, body: string, signal: AbortSignal): Promise<LoneResponse> {
   // A request heeds its signal only once it has a connection, so the sockets are given it too.
   const connect = { signal, timeout: 0 };
-  const options = { connect, allowH2: false, pipelining: 0, headersTimeout: 0, bodyTimeout: 0 };
+  const options = { connect, allowH2: false };
   const proxies = outboundProxies(url);
   const agent = proxies ? new EnvHttpProxyAgent({ ...options, ...proxies, proxyTls: connect }) : new Agent(options);
-  return agent.request({ origin: url.origin, path: url.pathname + url.search, method: 'POST', headers, body, signal });
+  const target = { origin: url.origin, path: url.pathname + url.search, method: 'POST' };
+  return agent.request({ ...target, headers, body, signal, reset: true, headersTimeout: 0, bodyTimeout: 0 });
 }

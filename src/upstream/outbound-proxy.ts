@@ -2,14 +2,14 @@ import type { Upstream } from '../core/settings.ts';
 
 type Destination = Pick<Upstream, 'origin'>;
 
-/** No outbound proxy can reach this machine's own loopback, whatever NO_PROXY forgets to say. */
-const THIS_MACHINE = /^https?:\/\/(?:localhost|127(?:\.\d+){3}|0\.0\.0\.0|\[::1?\])(?::|$)/;
+/** A proxy cannot reach our loopback, so it is never used for that, even if NO_PROXY does not list it. */
+const LOOPBACK = /^https?:\/\/(?:localhost|127(?:\.\d+){3}|0\.0\.0\.0|\[::1?\])(?::|$)/;
 const VARIABLES = ['http_proxy', 'HTTP_PROXY', 'https_proxy', 'HTTPS_PROXY'];
 const PROXY_URL = /^(?:https?|socks5?):\/\/[^/?#]+\/?$/i;
 
 /** The proxies that the environment names, unless this upstream can't be behind one. undici applies NO_PROXY. */
 export function outboundProxies({ origin }: Destination): { httpProxy: string; httpsProxy: string } | undefined {
-  if (THIS_MACHINE.test(origin)) return undefined;
+  if (LOOPBACK.test(origin)) return undefined;
   const httpProxy = proxyIn('http_proxy') || proxyIn('HTTP_PROXY');
   const httpsProxy = proxyIn('https_proxy') || proxyIn('HTTPS_PROXY');
   return httpProxy || httpsProxy ? { httpProxy, httpsProxy } : undefined;

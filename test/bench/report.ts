@@ -1,4 +1,4 @@
-// Times the built `streamward report` on a million records: npm run build && npx tsx test/bench/report.ts
+// Times the built `streamward report` on a million records: npm run build && node test/bench/report.ts
 import { spawnSync } from 'node:child_process';
 import { randomUUID } from 'node:crypto';
 import { createWriteStream, mkdtempSync, rmSync } from 'node:fs';

@@ -5,7 +5,7 @@ import { follow } from '../../src/probe/trace.ts';
 import { checkIn, doctor } from '../support/doctor.ts';
 import { startProxy } from '../support/proxy.ts';
 import { healthy } from '../support/routes.ts';
-import { HANG, startUpstream } from '../support/upstream.ts';
+import { answers, HANG, startUpstream } from '../support/upstream.ts';
 
 /** The test's own upstream, under a spelling that is not taken for loopback. */
 const FAR = '[::ffff:7f00:1]';
@@ -41,6 +41,12 @@ test("the doctor reports HTTPS_PROXY's refusal, without its password", async () 
   expect([check.cause, check.evidence]).toEqual(['unreachable', expect.stringContaining('Proxy response (403)')]);
   expect(JSON.stringify(check)).not.toContain('MARK');
   expect(proxy.asked).toMatchObject([{ method: 'CONNECT', url: `${FAR}:${port}` }]);
+});
+
+test("the doctor reports HTTP_PROXY's demand for a password", async () => {
+  useEnvironment({ HTTP_PROXY: (await startUpstream(answers(407, 'Log in'))).origin });
+  const check = await reachable((await startUpstream(healthy)).url.replace('127.0.0.1', FAR));
+  expect([check.cause, check.evidence]).toEqual(['unreachable', expect.stringContaining('(407)')]);
 });
 
 test.each(['http', 'https'])('the doctor gives up on a proxy that never answers for %s', async (scheme) => {

@@ -236,6 +236,7 @@ describe('a body is known by its bytes', () => {
     ['gzip', zlib.createGzip],
     ['deflate', zlib.createDeflate],
     ['br', zlib.createBrotliCompress],
+    ['zstd', zlib.createZstdCompress],
   ])('a %s stream is decoded as it comes, and its cut is seen', async (encoding, compressor) => {
     const seen = gate();
     const upstream = await startUpstream(async (response) => {

@@ -16,7 +16,7 @@ const { chat } = SCRIPTS;
 const CAP = 512 * MIB;
 /** The heap that Node gives itself in a container of that size. */
 const AS_IN_A_CONTAINER = ['--max-old-space-size=256', '--max-semi-space-size=1'];
-/** Bytes that were let go stay resident until they are collected, so on Node 24 a `buffered` of 96MiB can pass the cap. */
+/** Bytes that were let go stay resident until they are collected, so a `buffered` of 96MiB can pass the cap. */
 const LIMITS = { body: '16MiB', event: '8MiB', buffered: '48MiB' };
 /** An assault is kept up until every healthy stream has had this many events since it got the refusal that it must. */
 const PROGRESS = 10;

@@ -84,7 +84,6 @@ export function answers(status, body, headers = {}) {
 
 /** A promise that the test resolves, to move a script on in step with the client. */
 export function gate() {
-  let open;
-  const opened = new Promise((resolve) => (open = resolve));
-  return Object.assign(opened, { open });
+  const { promise, resolve } = Promise.withResolvers();
+  return Object.assign(promise, { open: resolve });
 }

@@ -7,7 +7,7 @@ import { fails, healthy } from '../support/routes.ts';
 import { EVERY_WIRE, SCRIPTS } from '../support/scripts.ts';
 import { until } from '../support/time.ts';
 import { COMMAND, program, run, scratchFolder, startGatewayProcess } from '../support/tools.ts';
-import { startTlsUpstream, startUpstream, streams } from '../support/upstream.ts';
+import { answers, gate, startTlsUpstream, startUpstream, streams } from '../support/upstream.ts';
 
 const { chat } = SCRIPTS;
 const WHOLE = chat.whole().join('');
@@ -114,6 +114,25 @@ test('http_proxy may be a bare host and port, and loopback never goes through it
   expect((await gateway.send()).text).toBe(WHOLE);
   expect(local.requests).toHaveLength(1);
   expect(proxy.asked).toEqual([{ method: 'POST', url: `${proxy.upstreamUrl}/chat/completions` }]);
+});
+
+test("a proxy's demand for a password fails the attempt, and its page reaches nobody", async () => {
+  const [proxy, backup] = await Promise.all([startUpstream(answers(407, 'MARK page')), startUpstream(healthy)]);
+  const gateway = await serve([`http://${NAME}/v1`, backup.url], { HTTP_PROXY: proxy.origin });
+  expect([(await gateway.send()).text, await gateway.causes(0)]).toEqual([WHOLE, ['unreachable', null]]);
+  expect(gateway.output()).toContain('the outbound proxy wants a valid password');
+  expect(gateway.output()).not.toContain('MARK');
+});
+
+test('a pooled connection to HTTP_PROXY that was closed costs nothing, and the retry gets a new one', async () => {
+  const both = gate();
+  const drop = (response) => response.socket.resetAndDestroy();
+  const proxy = await startUpstream(streams(both, chat.whole()), streams(both.open, chat.whole()), drop, healthy);
+  const gateway = await serve([`http://${NAME}/v1`], { HTTP_PROXY: proxy.origin }, { retry: { attempts: 1 } });
+  await Promise.all([gateway.send(), gateway.send()]);
+  expect([(await gateway.send()).text, await gateway.causes(2)]).toEqual([WHOLE, ['stale_connection', null]]);
+  expect(new Set(proxy.requests.map(({ socket }) => socket)).size).toBe(3);
+  expect(proxy.requests[3].headers.connection).toBe('close');
 });
 
 test.each([
