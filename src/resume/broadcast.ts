@@ -60,7 +60,7 @@ export class Broadcast implements Downstream, Source {
     recording.append(
       pieceWithout(credentials, typeof bytes === 'string' ? bytes : bytes.toString('latin1'), recording),
     );
-    if (!recording.isWhole) this.reconsider();
+    if (!recording.isWhole) this.readersChanged();
   }
 
   heartbeat(bytes: ByteString): void {
@@ -98,7 +98,7 @@ export class Broadcast implements Downstream, Source {
     this.watcher?.clientGone();
   }
 
-  reconsider(): void {
+  readersChanged(): void {
     const { recording } = this;
     const isBacklogged = !recording.isWhole && recording.held > HIGH_WATER;
     if (isBacklogged !== this.isPaused) {

@@ -44,11 +44,10 @@ export interface FollowResult {
 
 /** Serves one client from a recording, at that client's pace. A slow one holds up neither the upstream nor the others. */
 export class Follower implements Reader, DownstreamWatcher {
-  next = 0;
+  offset = 0;
   private readonly parts: FollowerParts;
   private readonly joinedAt = performance.now();
-  /** Into the piece `next`. */
-  private offset = 0;
+  private skip = 0;
   private lastId: number;
   private hasSentId: boolean;
   /** Set once the response has begun. */
@@ -76,11 +75,15 @@ export class Follower implements Reader, DownstreamWatcher {
     const { recording } = this.parts;
     if (this.isOver || this.isBlocked || this.nextTurn) return;
     if (this.status === undefined && !this.begin()) return;
-    for (let budget = TURN_BYTES, piece; (piece = recording.piece(this.next)) !== undefined; this.next++) {
+    for (
+      let budget = TURN_BYTES, piece;
+      (piece = recording.pieceAt(this.offset)) !== undefined;
+      this.offset += piece.length
+    ) {
       if (budget <= 0) return void (this.nextTurn = setImmediate(() => this.takeTurn()));
       budget -= piece.length;
-      this.send(this.offset === 0 ? piece : piece.slice(this.offset));
-      this.offset = 0;
+      this.send(piece.slice(this.skip));
+      this.skip = 0;
     }
     const { ending } = recording;
     if (ending === undefined) return;
@@ -134,7 +137,7 @@ export class Follower implements Reader, DownstreamWatcher {
       else if (position > 0) this.awaitPosition();
       return false;
     }
-    const place = placeAfter(recording, position) ?? (cut && { piece: recording.length, offset: 0 });
+    const place = placeAfter(recording, position) ?? (cut && { piece: recording.size, offset: 0 });
     if (!place) {
       this.awaitPosition();
       return false;
@@ -146,8 +149,8 @@ export class Follower implements Reader, DownstreamWatcher {
       this.end('complete');
       return false;
     }
-    this.next = place.piece;
-    this.offset = place.offset;
+    this.offset = place.piece;
+    this.skip = place.offset;
     this.startResponse(head, total);
     return true;
   }
@@ -204,7 +207,7 @@ export class Follower implements Reader, DownstreamWatcher {
       client.abort();
     } else {
       const how = { error, notice: settings.cutNotice, nameErrors: quirks.needsNamedErrors === true };
-      const { bytes, isWhole } = closeEarly(recording, this.next, how);
+      const { bytes, isWhole } = closeEarly(recording, this.offset, how);
       client.write(wantsIds ? withIds(bytes, () => LAST_ID) : bytes);
       client.end();
       if (isWhole) return this.end('complete');

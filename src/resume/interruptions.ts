@@ -44,8 +44,8 @@ export function closeEarly(
 ): { bytes: ByteString; isWhole: boolean } {
   // How many choices were asked for is not recorded, so on chat it takes `[DONE]` to show that all have come.
   const reader = WIRES[recording.label.wire].reader({ choices: Infinity, finishOptional: false });
-  for (let index = 0; index < end; index++) {
-    for (const block of blocksOf(recording.piece(index) ?? '')) readBlock(reader, block);
+  for (let at = recording.start, piece; at < end && (piece = recording.pieceAt(at)); at += piece.length) {
+    for (const block of blocksOf(piece)) readBlock(reader, block);
   }
   const error = reader.finished ? undefined : { ...how.error, fields: { request_id: recording.label.requestId } };
   return { bytes: reader.ending({ ...how, error, raised: false, heldMarker: undefined }), isWhole: !error };

@@ -14,33 +14,26 @@ export interface Place {
   offset: number;
 }
 
-/** For each piece, how many events there are up to its end. Nothing is counted until somebody rejoins, or twice. */
-const TALLIES = new WeakMap<Recording, number[]>();
+/** The place after each event. Nothing is counted until somebody rejoins, or twice. */
+const INDEXES = new WeakMap<Recording, { offset: number; places: Place[] }>();
 
-function talliesOf(recording: Recording): number[] {
-  const tallies = TALLIES.get(recording) ?? [];
-  TALLIES.set(recording, tallies);
-  for (let piece; (piece = recording.piece(tallies.length)) !== undefined;) {
-    tallies.push((tallies.at(-1) ?? 0) + blocksOf(piece).filter(isCounted).length);
+function placesIn(recording: Recording): Place[] {
+  const index = INDEXES.getOrInsert(recording, { offset: 0, places: [{ piece: 0, offset: 0 }] });
+  for (let piece; (piece = recording.pieceAt(index.offset)); index.offset += piece.length) {
+    let offset = 0;
+    for (const block of blocksOf(piece)) {
+      offset += block.length;
+      if (isCounted(block)) index.places.push({ piece: index.offset, offset });
+    }
   }
-  return tallies;
+  return index.places;
 }
 
 export function eventCount(recording: Recording): number {
-  return talliesOf(recording).at(-1) ?? 0;
+  return placesIn(recording).length - 1;
 }
 
 /** The place just after so many events. Gives nothing if the recording has fewer. */
 export function placeAfter(recording: Recording, events: number): Place | undefined {
-  if (events === 0) return { piece: 0, offset: 0 };
-  if (events > eventCount(recording)) return undefined;
-  const tallies = talliesOf(recording);
-  const piece = tallies.findIndex((tally) => tally >= events);
-  let passed = tallies[piece - 1] ?? 0;
-  let offset = 0;
-  for (const block of blocksOf(recording.piece(piece) ?? '')) {
-    offset += block.length;
-    if (isCounted(block) && ++passed === events) break;
-  }
-  return { piece, offset };
+  return events === 0 ? { piece: 0, offset: 0 } : placesIn(recording)[events];
 }

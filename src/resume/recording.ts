@@ -5,7 +5,7 @@ import type { Outcome, WireName } from '../core/record.ts';
 /** What is known of a stream from its start. It holds no credential, id or ticket, only digests of them. */
 export interface Label {
   key: string;
-  /** A second name, under which a caller with no credential finds it. */
+  /** The key under which the holder of a ticket finds it. */
   ticketKey: string;
   /** Random. It tells this answer from any other that had the same key. */
   generation: string;
@@ -22,63 +22,63 @@ export interface Head {
   headers: HeaderMap;
 }
 
-/** Why a recording stops short, with nothing in its bytes to say so. */
+/** The recording stops short and its bytes do not say why, so each follower adds an error. */
 export type Interruption = 'stopped' | 'abandoned' | 'lost' | 'overloaded' | 'unreachable';
-/** An outcome is the exchange's own, and then the bytes close the response. */
+/** With an exchange's own outcome, the bytes are the whole response. */
 export type Ending = Outcome | Interruption;
 
 export interface Reader {
-  /** The first piece that it still needs. */
-  readonly next: number;
-  /** Something has changed. */
+  /** Where the first piece that it still needs begins. */
+  readonly offset: number;
+  /** The recording has changed. */
   wake(): void;
 }
 
-/** Whoever fills a recording. */
+/** What fills a recording. */
 export interface Source {
   stop(): void;
-  /** A reader has come or gone, or what is held for readers has shrunk. */
-  reconsider(): void;
+  /** A reader has come, gone or caught up. */
+  readersChanged(): void;
 }
 
-/** Whoever pays for a recording's memory. */
-export interface Keeper {
+/** What counts a recording's memory, and decides how long it is kept. */
+export interface Owner {
   resized(recording: Recording, change: number): void;
   ended(recording: Recording, replayable: boolean): void;
 }
 
-/** Roughly what V8 spends on a string and its slot, apart from the characters. */
+/** Roughly what V8 spends on a string and its map entry, apart from the characters. */
 const PIECE_COST = 64;
-/** The label, the headers and the map entries. */
+/** The label, the headers and the owner's map entries. */
 const FIXED_COST = 2048;
 
-/** One response as it was written, for any number of readers, each at its own pace. */
+/** One response as it was written, for any number of readers, each at its own pace. Times are `performance.now()`'s. */
 export class Recording {
   readonly label: Label;
   readonly readers = new Set<Reader>();
   head: Head | undefined;
   ending: Ending | undefined;
   source: Source | undefined;
-  /** Told of each write, where the recording is passed on to other replicas. */
+  /** Set while the recording is copied to Redis. */
   onWrite: (() => void) | undefined;
-  /** Bytes written so far. */
+  /** The offsets between which bytes are held. */
+  start = 0;
   size = 0;
   /** Bytes of memory in use. */
   held = 0;
-  /** Once false, pieces are dropped as soon as the present readers have had them, and no other can begin. */
+  /** Once false, pieces are dropped as soon as the present readers have had them, and no new reader can begin. */
   isWhole = true;
-  /** The times below are `performance.now()`'s. */
   expiresAt = Infinity;
   followedElsewhereUntil = -Infinity;
   /** Everything written before this time is here. Only a copy of another replica's recording can lag. */
   currentAsOf = Infinity;
-  private readonly keeper: Keeper;
-  private readonly pieces: ByteString[] = [];
-  private dropped = 0;
+  private readonly owner: Owner;
+  /** By the offset at which each begins. A piece of an event stream is whole events. */
+  private readonly pieces = new Map<number, ByteString>();
 
-  constructor(label: Label, keeper: Keeper) {
+  constructor(label: Label, owner: Owner) {
     this.label = label;
-    this.keeper = keeper;
+    this.owner = owner;
     this.resize(FIXED_COST);
   }
 
@@ -86,14 +86,9 @@ export class Recording {
     return this.currentAsOf < Infinity;
   }
 
-  /** How many pieces have been written. */
-  get length(): number {
-    return this.dropped + this.pieces.length;
-  }
-
-  /** A piece of an event stream is whole events. Gives nothing if it is still to come, or has been dropped. */
-  piece(index: number): ByteString | undefined {
-    return index < this.dropped ? undefined : this.pieces[index - this.dropped];
+  /** Gives nothing if the piece is still to come, or has been dropped. */
+  pieceAt(offset: number): ByteString | undefined {
+    return this.pieces.get(offset);
   }
 
   begin(head: Head): void {
@@ -103,7 +98,7 @@ export class Recording {
 
   append(bytes: ByteString): void {
     if (bytes === '' || this.ending) return;
-    this.pieces.push(bytes);
+    this.pieces.set(this.size, bytes);
     this.size += bytes.length;
     this.resize(bytes.length + PIECE_COST);
     this.publish();
@@ -113,19 +108,19 @@ export class Recording {
   end(ending: Ending, replayable = true): void {
     if (this.ending) return;
     this.ending = ending;
-    this.keeper.ended(this, replayable);
+    this.owner.ended(this, replayable);
     this.publish();
   }
 
   attach(reader: Reader): void {
     this.readers.add(reader);
-    this.source?.reconsider();
+    this.source?.readersChanged();
   }
 
   detach(reader: Reader): void {
     if (!this.readers.delete(reader)) return;
     this.trim();
-    this.source?.reconsider();
+    this.source?.readersChanged();
   }
 
   /** Gives up the memory, as fast as the present readers allow. */
@@ -136,26 +131,27 @@ export class Recording {
     this.trim();
   }
 
-  /** Readers call this when they have moved on. */
-  trim(): void {
-    if (this.isWhole) return;
-    let needed = this.length;
-    for (const reader of this.readers) needed = Math.min(needed, reader.next);
-    if (needed <= this.dropped) return;
-    const gone = this.pieces.splice(0, needed - this.dropped);
-    this.dropped = needed;
-    this.resize(-gone.reduce((sum, piece) => sum + piece.length + PIECE_COST, 0));
-    this.source?.reconsider();
-  }
-
   publish(): void {
     for (const reader of this.readers) reader.wake();
     this.trim();
     this.onWrite?.();
   }
 
+  /** Drops the pieces of a released recording that every reader has had. */
+  trim(): void {
+    if (this.isWhole) return;
+    let needed = this.size;
+    for (const reader of this.readers) needed = Math.min(needed, reader.offset);
+    if (needed <= this.start) return;
+    for (let piece; this.start < needed && (piece = this.pieceAt(this.start)); this.start += piece.length) {
+      this.pieces.delete(this.start);
+      this.resize(-piece.length - PIECE_COST);
+    }
+    this.source?.readersChanged();
+  }
+
   private resize(change: number): void {
     this.held += change;
-    this.keeper.resized(this, change);
+    this.owner.resized(this, change);
   }
 }

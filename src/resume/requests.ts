@@ -7,7 +7,7 @@ import { LAST_ID } from './event-ids.ts';
 import { Follower, type FollowerParts } from './follower.ts';
 import { MOST_FOLLOWERS } from '../store/limits.ts';
 import type { Label, Recording } from './recording.ts';
-import type { Setback } from './streams.ts';
+import type { Refusal } from './streams.ts';
 import type { Call } from '../wires/call.ts';
 import type { Caller } from '../server/callers.ts';
 import type { Accepted, Inbound } from '../server/inbound.ts';
@@ -35,7 +35,7 @@ const NOT_FOUND = gatewayError(
 const NOT_KEPT = gatewayError('stream_not_found', 'the stream could not be kept within limits.buffered');
 const CONFLICT = gatewayError('stream_conflict', 'this resume id belongs to another request; use a new id for each');
 const CROWDED = gatewayError('rate_limited', `a stream may have ${MOST_FOLLOWERS} followers`, 1000);
-const SETBACKS: Readonly<Record<Setback, ApiError>> = {
+const REFUSALS: Readonly<Record<Refusal & string, ApiError>> = {
   full: overloaded('limits.buffered'),
   unavailable: gatewayError('store_unavailable', 'Redis is out of reach, or only just back; try again shortly', 1000),
 };
@@ -78,7 +78,7 @@ export async function startOrJoin(inbound: Inbound, accepted: Accepted, id: stri
   };
   const mayStart = position === 0 && headers[TICKET_HEADER] === undefined;
   const found = await (mayStart ? services.streams.start(label) : services.streams.find(label.key));
-  if (typeof found !== 'object') return inbound.refuse(found ? SETBACKS[found] : NOT_FOUND);
+  if (typeof found !== 'object') return inbound.refuse(found ? REFUSALS[found] : NOT_FOUND);
 
   const own = names.ticket(found.label.generation);
   if (found.label === label) return broadcast(inbound, accepted, found, own);
@@ -97,7 +97,7 @@ export async function followOrStop(inbound: Inbound, accepted: Accepted, escaped
   const names = new StreamNames(id, accepted.caller.credentials);
   if (call.method === 'DELETE') {
     const stopped = await streams.stop(names.key);
-    return stopped === true ? inbound.answer(204, {}, '') : inbound.refuse(stopped ? SETBACKS[stopped] : NOT_FOUND);
+    return stopped === true ? inbound.answer(204, {}, '') : inbound.refuse(stopped ? REFUSALS[stopped] : NOT_FOUND);
   }
   if (call.method !== 'GET') return inbound.refuse(BAD_METHOD);
   if (headers['last-event-id'] === LAST_ID) return inbound.answer(204, {}, '');
@@ -106,7 +106,7 @@ export async function followOrStop(inbound: Inbound, accepted: Accepted, escaped
 
   const ticket = ticketOf(call);
   const found = await (ticket === undefined ? streams.find(names.key) : streams.findByTicket(ticketKey(id, ticket)));
-  if (typeof found !== 'object') return inbound.refuse(found ? SETBACKS[found] : NOT_FOUND);
+  if (typeof found !== 'object') return inbound.refuse(found ? REFUSALS[found] : NOT_FOUND);
   const own = ticket ?? names.ticket(found.label.generation);
   if (namesAnother(headers, own)) return inbound.refuse(NOT_FOUND);
   join(inbound, accepted, found, { position, wantsIds: true, headers: resumeHeaders('joined', own) });

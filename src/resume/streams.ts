@@ -1,114 +1,94 @@
 import { Account, type Ledger } from '../core/ledger.ts';
-import { Recording, type Keeper, type Label } from './recording.ts';
+import { Recording, type Label, type Owner } from './recording.ts';
 
-/** Why the store can't answer just now: it has no room, or Redis is away. */
-export type Setback = 'full' | 'unavailable';
+/** There is no room for the recording, or Redis is away. `undefined` means that there is no such stream. */
+export type Refusal = 'full' | 'unavailable' | undefined;
 
-/** Resumable streams, by key. Attach a reader to a recording before awaiting anything else, or it may be let go. */
-export interface Streams {
+/** Recordings may take this share of the ledger, so that they can't crowd out requests. */
+const LEDGER_SHARE = 0.5;
+/** Past this share, a growing recording is released: it can't be rejoined, but its clients lose nothing. */
+const RELEASE_SHARE = 0.9;
+/** Releasing one smaller than this would not help. */
+const SMALL = 64 * 1024;
+/** The room that a new recording needs. */
+const STARTING_BYTES = 4096;
+
+/**
+ * The resumable streams of this process. When memory is short, ended ones are dropped, then new ones are refused, and
+ * last live ones are released. Attach a reader to a recording before awaiting anything else, or it may be dropped.
+ */
+export class Streams implements Owner {
   /** `resume.keep`, which a reload may change. */
   keep: number;
-  /** The recording under this label's key. If there was none, it is a new one with this very label, to be filled. */
-  start(label: Label): Promise<Recording | Setback>;
-  find(key: string): Promise<Recording | Setback | undefined>;
-  findByTicket(ticketKey: string): Promise<Recording | Setback | undefined>;
-  /** Tells the recording's source to stop, wherever it is. False if there is no such recording. */
-  stop(key: string): Promise<boolean | Setback>;
-  close(): Promise<void>;
-}
-
-/** Recordings that nobody may ever ask for must not crowd out requests. */
-const LEDGER_SHARE = 0.5;
-/** Past this share a live recording gives up its past: the chance to rejoin is not worth the stream itself. */
-const GIVE_WAY_SHARE = 0.9;
-/** One is started only if there is room for this much of it. */
-const STARTING_BYTES = 4096;
-/** A live recording this small is never what filled the ledger. */
-const SMALL = 64 * 1024;
-
-/** The streams of this process. Under pressure, ended ones go first, then newcomers, and last a live one's past. */
-export class MemoryStreams implements Streams, Keeper {
-  keep: number;
+  /** How long the bytes of an ended recording stay, even if it can no longer be found. */
+  protected linger = 0;
   private readonly ledger: Ledger;
   private readonly account: Account;
-  /** How long the bytes of an ended recording stay, even if it can no longer be found. */
-  private readonly linger: number;
   private readonly byKey = new Map<string, Recording>();
   private readonly byTicket = new Map<string, Recording>();
   /** Oldest first. */
   private readonly expiries = new Map<Recording, NodeJS.Timeout>();
 
-  constructor(ledger: Ledger, keep: number, linger = 0) {
+  constructor(ledger: Ledger, keep: number) {
     this.ledger = ledger;
     this.account = new Account(ledger);
     this.keep = keep;
-    this.linger = linger;
   }
 
-  async start(label: Label): Promise<Recording | Setback> {
-    return this.lookUp(label.key) ?? this.add(label);
-  }
-
-  async find(key: string): Promise<Recording | undefined> {
-    return this.lookUp(key);
-  }
-
-  async findByTicket(ticketKey: string): Promise<Recording | undefined> {
-    return unexpired(this.byTicket.get(ticketKey));
-  }
-
-  async stop(key: string): Promise<boolean> {
-    const recording = this.lookUp(key);
-    recording?.source?.stop();
-    return recording !== undefined;
-  }
-
-  /** A recording that is counted like the others, but can't be found here. */
-  unlisted(label: Label): Recording | 'full' {
-    return this.makeRoom(STARTING_BYTES) ? new Recording(label, this) : 'full';
-  }
-
-  resized(recording: Recording, change: number): void {
-    this.account.hold(this.account.held + change);
-    if (change <= 0 || this.makeRoom(0)) return;
-    if (recording.held > SMALL && this.ledger.used > this.ledger.limit * GIVE_WAY_SHARE) recording.release();
-  }
-
-  ended(recording: Recording, replayable: boolean): void {
-    if (recording.isCopy) return;
-    const keep = replayable ? this.keep : 0;
-    recording.expiresAt = performance.now() + keep;
-    const wait = Math.max(keep, this.linger);
-    this.expiries.set(recording, setTimeout(() => this.evict(recording), wait).unref());
-  }
-
-  async close(): Promise<void> {
-    for (const recording of this.expiries.keys()) this.evict(recording);
-  }
-
-  private lookUp(key: string): Recording | undefined {
-    return unexpired(this.byKey.get(key));
-  }
-
-  private add(label: Label): Recording | 'full' {
-    const recording = this.unlisted(label);
+  /** The recording under this label's key. If there was none, it is a new one with this very label, to be filled. */
+  async start(label: Label): Promise<Recording | Refusal> {
+    const existing = unexpired(this.byKey.get(label.key));
+    if (existing) return existing;
+    const recording = this.create(label);
     if (recording === 'full') return recording;
     this.byKey.set(label.key, recording);
     this.byTicket.set(label.ticketKey, recording);
     return recording;
   }
 
-  private makeRoom(bytes: number): boolean {
-    if (this.hasRoom(bytes)) return true;
-    for (const recording of this.expiries.keys()) {
-      this.evict(recording);
-      if (this.hasRoom(bytes)) return true;
-    }
-    return false;
+  async find(key: string): Promise<Recording | Refusal> {
+    return unexpired(this.byKey.get(key));
   }
 
-  private hasRoom(bytes: number): boolean {
-    return this.account.held + bytes <= this.ledger.limit * LEDGER_SHARE && this.ledger.admits(bytes);
+  async findByTicket(ticketKey: string): Promise<Recording | Refusal> {
+    return unexpired(this.byTicket.get(ticketKey));
+  }
+
+  /** Tells the recording's source to stop. False if there is no such recording. */
+  async stop(key: string): Promise<boolean | 'unavailable'> {
+    const recording = unexpired(this.byKey.get(key));
+    recording?.source?.stop();
+    return recording !== undefined;
+  }
+
+  async close(): Promise<void> {
+    for (const recording of this.expiries.keys()) this.evict(recording);
+  }
+
+  resized(recording: Recording, change: number): void {
+    this.account.hold(this.account.held + change);
+    if (change <= 0 || this.makeRoom(0)) return;
+    if (recording.held > SMALL && this.ledger.used > this.ledger.limit * RELEASE_SHARE) recording.release();
+  }
+
+  ended(recording: Recording, replayable: boolean): void {
+    if (recording.isCopy) return;
+    const keep = replayable ? this.keep : 0;
+    recording.expiresAt = performance.now() + keep;
+    this.expiries.set(recording, setTimeout(() => this.evict(recording), Math.max(keep, this.linger)).unref());
+  }
+
+  protected create(label: Label): Recording | 'full' {
+    return this.makeRoom(STARTING_BYTES) ? new Recording(label, this) : 'full';
+  }
+
+  private makeRoom(bytes: number): boolean {
+    while (this.account.held + bytes > this.ledger.limit * LEDGER_SHARE || !this.ledger.admits(bytes)) {
+      const [oldest] = this.expiries.keys();
+      if (!oldest) return false;
+      this.evict(oldest);
+    }
+    return true;
   }
 
   private evict(recording: Recording): void {

@@ -1,26 +1,21 @@
 import type { Logger } from '../core/observer.ts';
-import type { Client } from '../core/settings.ts';
-import { Limits, type Admission } from './limits.ts';
-import { MemoryPins, type Pins } from './pins.ts';
-import type { Link } from './redis/link.ts';
+import { Limits } from './limits.ts';
+import { Pins } from './pins.ts';
+import { RedisConnection } from './redis.ts';
 
 /** Clients' limits and pins. They are kept in this process, and with `redis` shared with other replicas too. */
-export interface Store {
+export interface Store extends Pick<Limits, 'admit' | 'admitFollower'> {
   readonly pins: Pins;
-  readonly redis: Link | undefined;
-  /** Applies a client's `requests_per_minute` and `max_streams`. Never rejects. */
-  admit(client: Client, isStream: boolean): Promise<Admission>;
-  /** Takes a place for one more follower of this client's streams, on this replica. */
-  admitFollower(client: Client | undefined): Admission;
+  readonly redis: RedisConnection | undefined;
   close(): Promise<void>;
 }
 
 export async function openStore(redisUrl: string | undefined, log: Logger): Promise<Store> {
-  const redis = redisUrl === undefined ? undefined : (await import('./redis/index.ts')).openRedis(redisUrl, log);
-  const limits = new Limits(redis?.limits);
+  const redis = redisUrl === undefined ? undefined : await RedisConnection.open(redisUrl, log);
+  const limits = new Limits(redis);
   return {
-    pins: redis?.pins ?? new MemoryPins(),
-    redis: redis?.link,
+    pins: new Pins(redis),
+    redis,
     admit: (client, isStream) => limits.admit(client, isStream),
     admitFollower: (client) => limits.admitFollower(client),
     close: async () => redis?.close(),

@@ -1,106 +1,102 @@
 import { randomUUID } from 'node:crypto';
-import type { RateLimiterMemory } from 'rate-limiter-flexible';
+import type { RateLimiterMemory, RateLimiterRedis, RateLimiterRes } from 'rate-limiter-flexible';
 import { gatewayError, type ApiError } from '../core/errors.ts';
 import type { Client } from '../core/settings.ts';
+import { LUA_NOW, PREFIX, type RedisConnection } from './redis.ts';
 
 /** `release` may be called more than once. */
 export type Admission = { release(): void } | { refusal: ApiError };
 
-export const WINDOW_SECONDS = 60;
-/** Nobody knows when a stream will end. */
-const STREAM_RETRY_MS = 1000;
-/** Room for a rejoin, the dead connection that it replaces, and other tabs. */
-const FOLLOWERS_PER_PLACE = 4;
 /** Of one stream, on one replica. */
 export const MOST_FOLLOWERS = 100;
-
-/** A client's requests in its current window. */
-export interface Tally {
-  consumedPoints: number;
-  msBeforeNext: number;
-}
-
-/** The counts of all replicas together. An answer of `undefined` means that they can't be had just now. */
-export interface SharedLimits {
-  countRequest(client: string): Promise<Tally | undefined>;
-  /** Unless it is refused, the lease counts until it is returned. */
-  takeLease(client: string, lease: string, most: number): Promise<boolean | undefined>;
-  /** May be called more than once. */
-  returnLease(client: string, lease: string): void;
-}
-
+/** Room for a rejoin, the dead connection that it replaces, and other tabs. */
+const FOLLOWERS_PER_STREAM = 4;
+/** The leases of a replica that dies count against `max_streams` for this long. */
+const LEASE_MS = 15_000;
+const RENEW_MS = 5000;
 const NOTHING_HELD = { release() {} };
 
-/** How many of something each client holds in this process. */
-class Places {
-  private readonly taken = new Map<string, number>();
+/** Adds or renews leases, unless the client already has ARGV[1] of them. */
+const LEASE = `${LUA_NOW}
+redis.call('ZREMRANGEBYSCORE', KEYS[1], '-inf', now)
+if redis.call('ZCARD', KEYS[1]) >= tonumber(ARGV[1]) then return 0 end
+for i = 2, #ARGV do redis.call('ZADD', KEYS[1], now + ${LEASE_MS}, ARGV[i]) end
+redis.call('PEXPIRE', KEYS[1], ${LEASE_MS})
+return 1`;
 
-  /** Gives a function that frees the place, however often it is called, or nothing if the client has `most`. */
-  take(client: string, most: number): (() => void) | undefined {
-    const { taken } = this;
-    const before = taken.get(client) ?? 0;
-    if (before >= most) return undefined;
-    taken.set(client, before + 1);
-    let isHeld = true;
-    return () => {
-      if (isHeld) taken.set(client, (taken.get(client) ?? 1) - 1);
-      isHeld = false;
-    };
-  }
-}
-
-/** Per-client limits. The local counts are always kept, so that they are ready when the shared ones fail. */
+/** Each client's limits. The local counts are kept even with Redis, so that they are ready when it fails. */
 export class Limits {
-  private readonly shared: SharedLimits | undefined;
-  private readonly streams = new Places();
-  private readonly followers = new Places();
-  private requests: Promise<RateLimiterMemory> | undefined;
+  private readonly redis: RedisConnection | undefined;
+  /** A random id for each stream and each follower in this process, by client. */
+  private readonly leases = new Map<string, Set<string>>();
+  private readonly followers = new Map<string, Set<string>>();
+  private requests: Promise<[local: RateLimiterMemory, shared: RateLimiterRedis | undefined]> | undefined;
 
-  constructor(shared: SharedLimits | undefined) {
-    this.shared = shared;
+  constructor(redis?: RedisConnection) {
+    this.redis = redis;
+    if (!redis) return;
+    const renewal = setInterval(() => this.renewLeases(), RENEW_MS).unref();
+    redis.client.on('ready', () => this.renewLeases()).once('end', () => clearInterval(renewal));
   }
 
+  /** Applies `max_streams` and `requests_per_minute`. Never rejects. */
   async admit({ name, maxStreams, requestsPerMinute }: Client, isStream: boolean): Promise<Admission> {
-    const admission = isStream && maxStreams !== undefined ? await this.lease(name, maxStreams) : NOTHING_HELD;
+    const admission = isStream && maxStreams !== undefined ? await this.takeLease(name, maxStreams) : NOTHING_HELD;
     if ('refusal' in admission || requestsPerMinute === undefined) return admission;
     const { consumedPoints, msBeforeNext } = await this.countRequest(name);
     if (consumedPoints <= requestsPerMinute) return admission;
     admission.release();
-    const detail = `this client may make ${requestsPerMinute} requests a minute (requests_per_minute).`;
-    return { refusal: gatewayError('rate_limited', detail, Math.max(1, msBeforeNext)) };
+    return refuse(`this client may make ${requestsPerMinute} requests a minute (requests_per_minute).`, msBeforeNext);
   }
 
-  /** Followers cost no generation, but each is a connection: unbounded, one client's could fill `limits.streams`. */
+  /** A follower costs no generation, but it is a connection: with no bound, one client could fill `limits.streams`. */
   admitFollower(client: Client | undefined): Admission {
     if (client?.maxStreams === undefined) return NOTHING_HELD;
-    const most = Math.max(MOST_FOLLOWERS, FOLLOWERS_PER_PLACE * client.maxStreams);
-    const release = this.followers.take(client.name, most);
-    if (release) return { release };
-    const detail = `this client's streams may have ${most} followers in all (from max_streams).`;
-    return { refusal: gatewayError('rate_limited', detail, STREAM_RETRY_MS) };
+    const most = Math.max(MOST_FOLLOWERS, FOLLOWERS_PER_STREAM * client.maxStreams);
+    const held = this.followers.getOrInsert(client.name, new Set());
+    if (held.size >= most) return refuse(`this client's streams may have ${most} followers in all (from max_streams).`);
+    const id = randomUUID();
+    held.add(id);
+    return { release: () => held.delete(id) };
   }
 
-  private async lease(client: string, most: number): Promise<Admission> {
-    const leavePlace = this.streams.take(client, most);
-    if (leavePlace) {
-      const lease = randomUUID();
+  private async takeLease(name: string, most: number): Promise<Admission> {
+    const key = `${PREFIX}leases:${name}`;
+    const held = this.leases.getOrInsert(key, new Set());
+    if (held.size < most) {
+      const id = randomUUID();
+      held.add(id);
       const release = (): void => {
-        leavePlace();
-        this.shared?.returnLease(client, lease);
+        if (held.delete(id)) void this.redis?.send((client) => client.zrem(key, id));
       };
-      if ((await this.shared?.takeLease(client, lease, most)) !== false) return { release };
+      if ((await this.redis?.ask((client) => client.eval(LEASE, 1, key, most, id))) !== 0) return { release };
       release();
     }
-    const detail = `this client may have ${most} streams open at once (max_streams).`;
-    return { refusal: gatewayError('rate_limited', detail, STREAM_RETRY_MS) };
+    return refuse(`this client may have ${most} streams open at once (max_streams).`);
   }
 
-  /** `penalty` counts without judging, so one limiter serves every client and a reload keeps its counts. */
-  private async countRequest(client: string): Promise<Tally> {
-    this.requests ??= import('rate-limiter-flexible').then(
-      ({ RateLimiterMemory }) => new RateLimiterMemory({ points: 0, duration: WINDOW_SECONDS }),
-    );
-    const local = await (await this.requests).penalty(client);
-    return (await this.shared?.countRequest(client)) ?? local;
+  /** This also tells Redis of the streams that began while it was away. */
+  private renewLeases(): void {
+    for (const [key, held] of this.leases) {
+      const args = [key, String(Number.MAX_SAFE_INTEGER), ...held];
+      if (held.size > 0) void this.redis?.send((client) => client.call('EVAL', [LEASE, 1, ...args]));
+    }
   }
+
+  /** `penalty` counts with no limit of its own, so one limiter serves every client and a reload keeps its counts. */
+  private async countRequest(name: string): Promise<RateLimiterRes> {
+    const { redis } = this;
+    this.requests ??= import('rate-limiter-flexible').then(({ RateLimiterMemory, RateLimiterRedis }) => {
+      const options = { keyPrefix: `${PREFIX}requests`, points: 0, duration: 60 };
+      return [new RateLimiterMemory(options), redis && new RateLimiterRedis({ ...options, storeClient: redis.client })];
+    });
+    const [local, shared] = await this.requests;
+    const count = await local.penalty(name);
+    return (shared && (await redis?.ask(() => shared.penalty(name)))) ?? count;
+  }
+}
+
+/** The default wait is a guess, since nobody knows when a stream will end. */
+function refuse(detail: string, retryAfterMs = 1000): Admission {
+  return { refusal: gatewayError('rate_limited', detail, Math.max(1, retryAfterMs)) };
 }

@@ -1,31 +1,34 @@
 import { LRUCache } from 'lru-cache';
-
-/** Which upstream holds the provider's state for a response or a conversation. Keys arrive hashed. */
-export interface Pins {
-  get(key: string): string | undefined | Promise<string | undefined>;
-  set(key: string, pin: string, ttlMs: number): void;
-  /** True only when a look-up is sure to find nothing. */
-  readonly isEmpty: boolean;
-}
+import { PREFIX, type RedisConnection } from './redis.ts';
 
 const MOST_PINS = 100_000;
 
-export class MemoryPins implements Pins {
+/** Which upstream holds the provider's state for a response or a conversation. Keys arrive hashed. */
+export class Pins {
+  private readonly redis: RedisConnection | undefined;
   /** Made on first use, since it allocates for its full size. */
   private cache: LRUCache<string, string> | undefined;
-  private lastExpiry = 0;
+  private lastExpiry = -Infinity;
 
-  get isEmpty(): boolean {
-    return this.cache === undefined || performance.now() > this.lastExpiry;
+  constructor(redis?: RedisConnection) {
+    this.redis = redis;
   }
 
-  get(key: string): string | undefined {
-    return this.cache?.get(key);
+  /** True only when a look-up is sure to find nothing. */
+  get isEmpty(): boolean {
+    return !this.redis?.isAnswering && performance.now() > this.lastExpiry;
+  }
+
+  /** Redis comes first, since another replica may have moved the pin. */
+  get(key: string): string | undefined | Promise<string | undefined> {
+    if (!this.redis) return this.cache?.get(key);
+    return this.redis.ask((client) => client.get(`${PREFIX}pin:${key}`)).then((pin) => pin ?? this.cache?.get(key));
   }
 
   set(key: string, pin: string, ttlMs: number): void {
     this.cache ??= new LRUCache({ max: MOST_PINS });
     this.cache.set(key, pin, { ttl: ttlMs });
     this.lastExpiry = Math.max(this.lastExpiry, performance.now() + ttlMs);
+    void this.redis?.send((client) => client.set(`${PREFIX}pin:${key}`, pin, 'PX', Math.ceil(ttlMs)));
   }
 }

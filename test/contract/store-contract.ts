@@ -27,11 +27,11 @@ export function labelFor(key = randomUUID()) {
 /** Attaches a reader that takes everything as it comes. */
 export function read(recording) {
   const reader = {
-    next: 0,
+    offset: 0,
     bytes: '',
     ending: undefined,
     wake() {
-      while (reader.next < recording.length) reader.bytes += recording.piece(reader.next++);
+      for (let piece; (piece = recording.pieceAt(reader.offset)); reader.offset += piece.length) reader.bytes += piece;
       reader.ending = recording.ending;
     },
     leave: () => recording.detach(reader),
@@ -89,7 +89,7 @@ export function storeContract(open) {
   test('stop reaches the source', async () => {
     const [here, there] = await open();
     const recording = await here.streams.start(labelFor());
-    recording.source = { stop: () => recording.end('stopped'), reconsider() {} };
+    recording.source = { stop: () => recording.end('stopped'), readersChanged() {} };
     expect(await there.streams.stop('another')).toBe(false);
     expect(recording.ending).toBeUndefined();
     expect(await there.streams.stop(recording.label.key)).toBe(true);

@@ -1,36 +1,34 @@
-import type { Redis, Result } from 'ioredis';
+import { randomUUID } from 'node:crypto';
+import type { Result } from 'ioredis';
 import type { ByteString } from '../../core/bytes.ts';
 import type { Ending, Head, Label } from '../recording.ts';
-import { LUA_NOW, PREFIX } from '../../store/redis/link.ts';
+import { LUA_NOW, PREFIX, type RedisConnection } from '../../store/redis.ts';
 
-/** How often a replica renews each stream that it generates or follows. Everything faster is an optimisation. */
-export const TICK_MS = 2000;
 /** A stream that has not been renewed for this long has lost its replica. */
 export const LOST_MS = 10_000;
 /** How long one read counts as following. */
 export const PRESENCE_MS = 5000;
-/** How long both ends of a followed stream wait for Redis to come back. */
-export const OUTAGE_MS = 60_000;
 /** However short `resume.keep` is, a stream's last bytes stay this long, for those already following. */
 export const LINGER_MS = 5000;
 
 const ENTRIES_PER_READ = 16;
+const TICKET = `${PREFIX}ticket:`;
 const CHANNEL = `${PREFIX}replica:`;
 
-/** Nudges are only a way to be quick, so a server that forbids them fails no script. */
-const NUDGE = `
-local function nudge(replica, generation) redis.pcall('PUBLISH', '${CHANNEL}' .. replica, generation) end`;
+/** Tells a replica to look at a stream before its next tick. `pcall`, since an ACL may forbid publishing. */
+const NOTIFY = `
+local function notify(replica, generation) redis.pcall('PUBLISH', '${CHANNEL}' .. replica, generation) end`;
 
-/** An entry's id is the offset at which its bytes end, and bytes are taken only at the end of those held. */
-const WRITE = `${LUA_NOW}${NUDGE}
+/** An entry's id is the offset at which its bytes end. Bytes are taken only if they begin where those held end. */
+const WRITE = `${LUA_NOW}${NOTIFY}
 local stream, events, followers, ticket = unpack(KEYS)
 local generation, label, replica, key, head, offset, bytes, total, ending, keep, ttl = unpack(ARGV)
 local holder, size, renewed, expires, stop =
   unpack(redis.call('HMGET', stream, 'generation', 'size', 'renewed', 'expires', 'stop'))
 if holder ~= generation then
   local expired = expires and tonumber(expires) <= now
-  local diedUnheard = not expires and size == '0' and now - renewed > ${LOST_MS}
-  if holder and not expired and not diedUnheard then return {-1, 0, 0} end
+  local diedEmpty = not expires and size == '0' and now - renewed > ${LOST_MS}
+  if holder and not expired and not diedEmpty then return {-1, 0, 0} end
   redis.call('HSET', stream, 'generation', generation, 'label', label, 'replica', replica)
   redis.call('HDEL', stream, 'head', 'ending', 'expires', 'stop')
   redis.call('DEL', events, followers)
@@ -48,10 +46,10 @@ redis.call('PEXPIRE', stream, ttl)
 redis.call('PEXPIRE', events, ttl)
 redis.call('SET', ticket, key, 'PX', ttl)
 local following = redis.call('ZRANGEBYSCORE', followers, now, '+inf')
-for _, follower in ipairs(following) do nudge(follower, generation) end
+for _, follower in ipairs(following) do notify(follower, generation) end
 return {size, #following, stop and 1 or 0}`;
 
-const READ = `${LUA_NOW}${NUDGE}
+const READ = `${LUA_NOW}${NOTIFY}
 local stream, events, followers = unpack(KEYS)
 local generation, replica, offset = unpack(ARGV)
 local holder, owner, renewed, total, head, ending =
@@ -61,18 +59,18 @@ if not ending then
   local known = tonumber(redis.call('ZSCORE', followers, replica) or 0) > now
   redis.pcall('ZADD', followers, now + ${PRESENCE_MS}, replica)
   redis.call('PEXPIRE', followers, ${PRESENCE_MS})
-  if not known then nudge(owner, generation) end
+  if not known then notify(owner, generation) end
 end
 local entries = redis.call('XRANGE', events, offset .. '-1', '+', 'COUNT', ${ENTRIES_PER_READ})
 return {now - renewed, tonumber(total), head or '', ending or '', entries}`;
 
-const FIND = `${LUA_NOW}${NUDGE}
+const FIND = `${LUA_NOW}${NOTIFY}
 local label, expires, owner, generation =
   unpack(redis.call('HMGET', KEYS[1], 'label', 'expires', 'replica', 'generation'))
 if not label or (expires and tonumber(expires) <= now) then return '' end
 if ARGV[1] == 'stop' and not expires then
   redis.call('HSET', KEYS[1], 'stop', 1)
-  nudge(owner, generation)
+  notify(owner, generation)
 end
 return label`;
 
@@ -88,19 +86,26 @@ declare module 'ioredis' {
 }
 
 export interface Batch {
-  head: Head | undefined;
+  head?: Head;
   offset: number;
   bytes: ByteString;
   /** How many bytes the writer has in all. */
   total: number;
   /** Only on the last batch. */
-  ending: Ending | undefined;
+  ending?: Ending;
   /** How long the stream can be found after its end. */
   keep: number;
 }
 
-/** `size` is what Redis holds now. If the batch did not begin where Redis's bytes ended, it was not taken. */
-export type Receipt = { size: number; isFollowed: boolean; mustStop: boolean } | 'taken';
+export interface Receipt {
+  /** How many bytes Redis holds now. */
+  size: number;
+  /** That is fewer than the batch's `total`. */
+  isBehind: boolean;
+  hasEnded: boolean;
+  isFollowed: boolean;
+  mustStop: boolean;
+}
 
 export interface Page {
   /** Since the generating replica last wrote. */
@@ -113,27 +118,25 @@ export interface Page {
 }
 
 /** How streams are laid out in Redis. docs/resume.md lists the keys. */
-export class Archive {
-  /** On this channel the replica hears the generation of any stream that needs its attention. */
-  readonly channel: string;
-  private readonly redis: Redis;
-  private readonly replica: string;
+export class Layout {
+  readonly redis: RedisConnection;
+  private readonly replica = randomUUID();
+  /** On this channel the replica hears the generation of any stream that it should look at. */
+  readonly channel = CHANNEL + this.replica;
 
-  constructor(redis: Redis, replica: string) {
+  constructor(redis: RedisConnection) {
     this.redis = redis;
-    this.replica = replica;
-    this.channel = CHANNEL + replica;
-    redis.defineCommand('writeStream', { numberOfKeys: 4, lua: WRITE });
-    redis.defineCommand('readStream', { numberOfKeys: 3, lua: READ });
-    redis.defineCommand('findStream', { numberOfKeys: 1, lua: FIND });
+    redis.client.defineCommand('writeStream', { numberOfKeys: 4, lua: WRITE });
+    redis.client.defineCommand('readStream', { numberOfKeys: 3, lua: READ });
+    redis.client.defineCommand('findStream', { numberOfKeys: 1, lua: FIND });
   }
 
-  /** Claims the key, renews the claim and adds bytes, all in one step. */
-  async write(label: Label, { head, offset, bytes, total, ending, keep }: Batch): Promise<Receipt> {
+  /** Claims the key, renews the claim and adds bytes, all in one step. `taken` means that another answer has the key. */
+  async write(label: Label, { head, offset, bytes, total, ending, keep }: Batch): Promise<Receipt | 'taken'> {
     const ttl = Math.ceil(keep) + (ending ? LINGER_MS : LOST_MS + LINGER_MS);
-    const [size, followers, stop] = await this.redis.writeStream(
+    const [size, followers, stop] = await this.redis.client.writeStream(
       ...keysOf(label.key),
-      ticketKeyOf(label.ticketKey),
+      TICKET + label.ticketKey,
       label.generation,
       JSON.stringify(label),
       this.replica,
@@ -146,12 +149,14 @@ export class Archive {
       Math.floor(keep),
       ttl,
     );
-    return size < 0 ? 'taken' : { size, isFollowed: followers > 0, mustStop: stop === 1 };
+    if (size < 0) return 'taken';
+    const hasEnded = ending !== undefined && size === total;
+    return { size, isBehind: size < total, hasEnded, isFollowed: followers > 0, mustStop: stop === 1 };
   }
 
   /** Reading also tells the generating replica that the stream is followed. */
   async read({ key, generation }: Label, offset: number): Promise<Page | 'missing' | 'replaced'> {
-    const reply = await this.redis.readStreamBuffer(...keysOf(key), generation, this.replica, offset);
+    const reply = await this.redis.client.readStreamBuffer(...keysOf(key), generation, this.replica, offset);
     if (typeof reply === 'number') return reply === 0 ? 'missing' : 'replaced';
     const [age, total, head, ending, entries] = reply;
     const pieces: ByteString[] = [];
@@ -173,26 +178,18 @@ export class Archive {
     };
   }
 
-  async find(key: string): Promise<Label | null> {
-    const label = await this.redis.findStream(keysOf(key)[0], 'find');
+  async find(key: string, action: 'find' | 'stop' = 'find'): Promise<Label | null> {
+    const label = await this.redis.client.findStream(keysOf(key)[0], action);
     return label === '' ? null : (JSON.parse(label) as Label);
   }
 
   async findByTicket(ticketKey: string): Promise<Label | null> {
-    const key = await this.redis.get(ticketKeyOf(ticketKey));
+    const key = await this.redis.client.get(TICKET + ticketKey);
     const label = key === null ? null : await this.find(key);
     return label?.ticketKey === ticketKey ? label : null;
-  }
-
-  async stop(key: string): Promise<boolean> {
-    return (await this.redis.findStream(keysOf(key)[0], 'stop')) !== '';
   }
 }
 
 function keysOf(key: string): [stream: string, events: string, followers: string] {
   return [`${PREFIX}stream:${key}`, `${PREFIX}events:${key}`, `${PREFIX}followers:${key}`];
-}
-
-function ticketKeyOf(ticketKey: string): string {
-  return `${PREFIX}ticket:${ticketKey}`;
 }
