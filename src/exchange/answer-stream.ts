@@ -12,10 +12,10 @@ import type { ReaderOptions, Reading, StreamReader, Wire } from '../wires/wire.t
 import { TextTally } from './text-tally.ts';
 
 /**
- * A point at which the exchange must decide something. `opened` is the first output, and `finished` the proof of a
- * whole answer. An `early_marker` came with no finish before it, or after an error.
+ * A point at which the exchange must decide something. `opened` is the first output.
+ * An `early_marker` came with no finish before it, or after an error.
  */
-export type Sign = 'opened' | 'finished' | 'error' | 'early_marker' | 'too_large';
+export type Sign = 'opened' | 'error' | 'early_marker' | 'too_large';
 
 export interface AnswerOptions extends ReaderOptions {
   wire: Wire;
@@ -58,6 +58,9 @@ export class AnswerStream {
   plainText = true;
   sawId = false;
   markerSent = false;
+  /** The body ended inside an event. */
+  droppedTail = false;
+  isCut = false;
   /** The upstream's first error, and whether an event has gone out that makes SDKs raise. */
   error: StatedError | undefined;
   raised = false;
@@ -66,7 +69,6 @@ export class AnswerStream {
   private framer = new Framer();
   private readonly ready = new Pieces();
   private preambleEvents = 0;
-  private wasFinished = false;
   private heldMarker: ByteString | undefined;
   private heldError: { block: ByteString; reading: Reading; overtakenBy?: ByteString } | undefined;
   private secrets: readonly string[] = [];
@@ -89,6 +91,10 @@ export class AnswerStream {
   /** The upstream sent its end marker, whether or not the client got it. */
   get endMarker(): boolean {
     return this.reader.endMarker;
+  }
+
+  get isWhole(): boolean {
+    return this.reader.finished && !this.reader.provisional && !this.isCut;
   }
 
   get heldBytes(): number {
@@ -127,7 +133,10 @@ export class AnswerStream {
 
   /** No more bytes will come for the unfinished tail. If its data is whole it is closed, ready for `advance`. */
   closeTail(): void {
-    this.push(closedIfWhole(this.framer.takeTail()));
+    const tail = this.framer.takeTail();
+    const closed = closedIfWhole(tail);
+    this.droppedTail = closed === '' && tail.includes('{');
+    this.push(closed);
   }
 
   /** Takes the unfinished tail as it is, for a body that ended properly in a protocol we don't know. */
@@ -146,6 +155,7 @@ export class AnswerStream {
     this.reader.restart(finishOptional);
     this.framer = new Framer();
     this.error = undefined;
+    this.isCut = false;
   }
 
   dropObserver(): void {
@@ -213,9 +223,6 @@ export class AnswerStream {
     if (data && reading.plain) this.shape = this.shapeOf(block, data, reading.plain);
 
     if (this.error) return undefined;
-    const finishes = this.reader.finished && !this.wasFinished;
-    this.wasFinished = this.reader.finished;
-    if (finishes) return 'finished';
     if (this.opened) return undefined;
     if (this.outputs > 0 || (this.options.opensAtOnce && reading.role !== 'ping')) return 'opened';
     const endless = ++this.preambleEvents > MAX_PREAMBLE_EVENTS || this.ready.length > this.options.maxEventBytes;
@@ -231,7 +238,7 @@ export class AnswerStream {
     this.heldMarker = undefined;
     this.markerSent = true;
     this.ready.add(block);
-    return this.wasFinished ? undefined : 'finished';
+    return undefined;
   }
 
   private pass(block: ByteString, { output, text, role, error, missed }: Reading): void {

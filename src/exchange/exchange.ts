@@ -242,9 +242,7 @@ export class Exchange {
 
   private checkClocks(attempt: Attempt, now: number): void {
     if (attempt.finishBy <= now) {
-      attempt.finishBy = Infinity;
-      // A choice that began after the others had finished puts the stream back on the ordinary clocks.
-      if (this.isWhole || this.answer?.error) return this.endEvents(attempt, undefined, now);
+      return this.endEvents(attempt, undefined, now);
     }
     if (attempt.body.holdUntil <= now) return this.stopHolding(attempt, now);
     attempt.racing &&= this.plan.route.hasAlternative(now);
@@ -319,7 +317,11 @@ export class Exchange {
       this.decide(sign, attempt, answer, now);
       if (this.attempt !== attempt) return;
     }
-    if (!answer.opened) return;
+    const { finished, closing, responseId } = answer.reader;
+    if (!answer.error && !(finished && closing)) attempt.finishBy = Infinity;
+    else if (attempt.finishBy === Infinity) this.awaitEnd(attempt, now);
+    if (finished) this.noteJoin(attempt, responseId);
+    if (!answer.opened) return closing && answer.endMarker ? this.endWhole(attempt, answer, now) : undefined;
     if (answer.outputs > outputs) this.noteOutput(attempt, now);
     this.response.writeEvents(answer.take(), answer.dataEvents > dataEvents, now);
   }
@@ -328,11 +330,6 @@ export class Exchange {
     switch (sign) {
       case 'opened':
         return this.flow(attempt, answer, now);
-      case 'finished':
-        if (!answer.opened && answer.outputs === 0 && answer.reader.stoppedNormally && this.retryBlank(now)) return;
-        if (!answer.opened) this.flow(attempt, answer, now);
-        this.noteJoin(attempt, answer.reader.responseId);
-        return this.awaitEnd(attempt, now);
       case 'error': {
         if (!answer.error) return;
         const failure = judgeErrorEvent(attempt.upstream, answer.error);
@@ -384,8 +381,18 @@ export class Exchange {
     answer.closeTail();
     this.readEvents(attempt, attempt.joiner?.closeTail() ?? '', now);
     if (this.attempt !== attempt) return;
+    const { finished, provisional, closing } = answer.reader;
+    const isCut = answer.droppedTail ? !closing : provisional && failure !== undefined;
+    if (finished && !isCut && !answer.error) return this.endWhole(attempt, answer, now);
+    answer.isCut = true;
     const what = answer.opened ? 'before the answer was finished' : 'with no output';
     this.fail(failure ?? this.found('disconnect', `the upstream closed the stream ${what}`), now);
+  }
+
+  private endWhole(attempt: Attempt, answer: AnswerStream, now: number): void {
+    if (!answer.opened && answer.reader.stoppedNormally && this.retryBlank(now)) return;
+    if (!answer.opened) this.flow(attempt, answer, now);
+    this.complete(now);
   }
 
   // Other bodies.
@@ -499,7 +506,7 @@ export class Exchange {
   // Endings.
 
   private get isWhole(): boolean {
-    return this.answer !== undefined && this.answer.opened && this.answer.reader.finished;
+    return this.answer !== undefined && this.answer.opened && this.answer.isWhole;
   }
 
   private found(cause: FoundCause, detail: string): Failure {

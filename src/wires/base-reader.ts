@@ -9,20 +9,26 @@ export const NOTHING: Reading = { output: 'none', text: '' };
 export const PING: Reading = { output: 'none', text: '', role: 'ping' };
 export const MARKER: Reading = { output: 'none', text: '', role: 'marker' };
 /** Only what is known to be preamble may be held, so the rest counts as output. */
-export const UNFAMILIAR: Reading = { output: 'other', text: '' };
+export const UNFAMILIAR: Reading = { output: 'other', text: '', role: 'unknown' };
+export const OTHER: Reading = { output: 'other', text: '' };
+export const FINISH: Reading = { output: 'none', text: '', finishes: true };
 const UNPARSED: Reading = { output: 'other', text: '', role: 'unparsed' };
 
 /** What the four wires share: blocks that are not JSON, and the tallies of a stream. */
 export abstract class BaseReader implements StreamReader {
-  abstract readonly finished: boolean;
+  /** Every choice has had a finish, whatever came after it. */
+  protected abstract readonly hasFinish: boolean;
   abstract readonly stoppedNormally: boolean;
   finishReason: string | undefined;
   endMarker = false;
+  closing = false;
   responseId: string | undefined;
   inputTokens: number | undefined;
   outputTokens: number | undefined;
-  protected sawOutput = false;
-  private sawDone = false;
+  protected lastOutput: Reading['output'] = 'none';
+  protected sawDone = false;
+  private wentOn = false;
+  private finishIsLast = false;
   protected options: ReaderOptions;
 
   constructor(options: ReaderOptions) {
@@ -31,14 +37,32 @@ export abstract class BaseReader implements StreamReader {
 
   read(fields: SseFields, data: JsonObject | undefined): Reading {
     if (fields.error !== undefined) return missedError(fields.error);
+    const { hasFinish } = this;
     const reading = data ? this.readData(data, fields) : this.readOther(fields);
-    if (reading.output !== 'none') this.sawOutput = true;
+    if (reading.output !== 'none') this.lastOutput = reading.output;
+    // An unknown event, such as a relay's bill, often follows a real finish.
+    if (hasFinish && reading.output !== 'none' && reading.role === undefined) {
+      this.wentOn = true;
+      this.closing = this.finishIsLast = false;
+    }
+    if (reading.finishes) this.finishIsLast = true;
+    if (reading.role === 'marker') this.closing = true;
     return reading;
+  }
+
+  get finished(): boolean {
+    if (this.hasFinish) return this.finishIsLast || this.hasMarker;
+    // Under `finish_reason: optional` the marker stands in for the finish, but never for the answer itself.
+    return this.hasMarker && this.options.finishOptional && this.sawOutput;
+  }
+
+  get provisional(): boolean {
+    return this.wentOn && !this.hasMarker;
   }
 
   restart(finishOptional: boolean): void {
     this.options = { ...this.options, finishOptional };
-    this.endMarker = this.sawDone = false;
+    this.endMarker = this.sawDone = this.closing = false;
   }
 
   abstract ending(end: StreamEnd): ByteString;
@@ -50,9 +74,12 @@ export abstract class BaseReader implements StreamReader {
     return this.finished ? NOTHING : MARKER;
   }
 
-  /** Under `finish_reason: optional` the marker stands in for the finish, but never for the answer itself. */
-  protected get finishedByMarker(): boolean {
-    return (this.endMarker || this.sawDone) && this.options.finishOptional && this.sawOutput;
+  protected get hasMarker(): boolean {
+    return this.endMarker || this.sawDone;
+  }
+
+  protected get sawOutput(): boolean {
+    return this.lastOutput !== 'none';
   }
 
   /** Totals are running ones: the last value counts. */

@@ -115,8 +115,12 @@ export interface ReaderOptions {
 
 /** Follows one stream of events. It never alters them. */
 export interface StreamReader extends Usage {
-  /** The wire's proof of a whole answer has come. */
+  /** The answer is whole if the body ends properly now: its finish follows its last output, or its marker has come. */
   readonly finished: boolean;
+  /** Output has followed a finish, so the upstream's finishes prove nothing if the connection breaks. */
+  readonly provisional: boolean;
+  /** Only usage and the end marker can still come, so `timeouts.finish` runs. */
+  readonly closing: boolean;
   readonly finishReason: string | undefined;
   /** The reason is the model's ordinary stop, not a limit, a filter or a tool call. */
   readonly stoppedNormally: boolean;
@@ -142,7 +146,9 @@ export interface Reading {
   /** Answer text of the first choice. */
   readonly text: string;
   /** An event with a part of its own in the protocol. `usage` holds nothing else; `unparsed` is not JSON. */
-  readonly role?: 'ping' | 'marker' | 'usage' | 'unparsed';
+  readonly role?: 'ping' | 'marker' | 'usage' | 'unknown' | 'unparsed';
+  /** It has a finish reason. */
+  readonly finishes?: boolean;
   readonly error?: StatedError;
   /** The error is in a form that SDKs do not raise. */
   readonly missed?: boolean;

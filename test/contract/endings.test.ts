@@ -86,7 +86,8 @@ describe.each(EVERY_WIRE)('$name', (wire) => {
     ['idles', HANG],
   ])('an upstream that finishes and then %s is complete, with the marker supplied', async (_name, ending) => {
     steadyTime();
-    const { reply, record } = await exchange(streams(wire.finished(), ending), { timeouts: { finish: '60ms' } });
+    const timeouts = wire.name === 'gemini' ? { idle: '60ms' } : { finish: '60ms' };
+    const { reply, record } = await exchange(streams(wire.finished(), ending), { timeouts });
     expect(reply).toMatchObject({ text: wire.whole().join(''), aborted: false });
     expect(record).toMatchObject({ outcome: 'complete', end_marker: wire.marker === '' });
   });

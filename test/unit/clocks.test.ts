@@ -37,10 +37,11 @@ describe.each(EVERY_WIRE)('$name under the defaults', (wire) => {
     expect(world.record).toMatchObject({ outcome: 'timeout', duration_ms: 600 * SECOND });
   });
 
-  test('waits 10 s for what may follow the finish', () => {
+  test('waits 10 s for what may follow the finish, or on Gemini for as long as for more output', () => {
     const world = startExchange(wire.request()).head().data(wire.finished());
     for (let count = 0; count < 20; count++) world.wait(SECOND).data(': still here\n\n');
-    expect(world.record).toMatchObject({ outcome: 'complete', duration_ms: 10 * SECOND });
+    const waited = wire.name === 'gemini' ? 620 : 10;
+    expect(world.wait(60 * MINUTE).record).toMatchObject({ outcome: 'complete', duration_ms: waited * SECOND });
   });
 });
 

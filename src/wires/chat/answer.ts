@@ -1,13 +1,13 @@
-import { asCount, asObject, asText, objectsOf, type JsonObject } from '../../core/json.ts';
+import { asCount, asObject, objectsOf, type JsonObject } from '../../core/json.ts';
 import type { AnswerSummary } from '../wire.ts';
-import { contentOf, failedFinish, usageOf } from './content.ts';
+import { contentOf, failedFinish, finishOf, usageOf } from './content.ts';
 
 export function summarise(answer: JsonObject): AnswerSummary | undefined {
   const choices = objectsOf(answer.choices);
   const [first] = choices;
   if (!first) return undefined;
   const contents = choices.map((choice) => contentOf(choice, asObject(choice.message)));
-  const finishReason = asText(first.finish_reason);
+  const finishReason = finishOf(first);
   const usage = usageOf(answer);
   return {
     id: undefined,

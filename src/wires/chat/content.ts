@@ -35,6 +35,11 @@ export function contentOf(choice: JsonObject, part: JsonObject | undefined): Pic
   return { output: output === 'none' && unfamiliar ? 'other' : output, text };
 }
 
+/** Some relays write a missing reason as the text "null". */
+export function finishOf(choice: JsonObject): string | undefined {
+  return choice.finish_reason === 'null' ? undefined : asText(choice.finish_reason);
+}
+
 /** Some providers report a failure as a finish reason, which SDKs take for success. */
 export function failedFinish(reason: string | undefined): StatedError | undefined {
   if (reason !== 'error' && reason !== 'insufficient_system_resource') return undefined;

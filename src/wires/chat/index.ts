@@ -15,7 +15,7 @@ export const chat: Wire = {
   name: 'chat',
   keyHeader: 'authorization',
   heartbeat: COMMENT_HEARTBEAT,
-  decidingKeys: ['index', 'type', 'object'],
+  decidingKeys: ['index', 'type', 'object', 'finish_reason'],
   match({ method, path }) {
     if (method !== 'POST') return undefined;
     if (GENERATE.test(path)) return { kind: 'generate', model: deploymentIn(path) };

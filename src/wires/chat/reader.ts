@@ -1,14 +1,14 @@
 import type { ByteString } from '../../core/bytes.ts';
 import type { StatedError } from '../../core/failure.ts';
-import { asObject, asText, hasContent, objectsOf, type JsonObject } from '../../core/json.ts';
+import { asObject, hasContent, objectsOf, type JsonObject } from '../../core/json.ts';
 import { writeEvent, type SseFields } from '../../sse/fields.ts';
-import { BaseReader, MARKER, PING, weightier } from '../base-reader.ts';
+import { BaseReader, MARKER, NOTHING, PING, UNFAMILIAR, weightier } from '../base-reader.ts';
 import { choiceIndex, Choices } from '../choices.ts';
 import { openAiError } from '../openai-error.ts';
 import { DONE } from '../read-block.ts';
 import { carriesError, errorIn, stateError } from '../stated-error.ts';
 import type { Reading, StreamEnd } from '../wire.ts';
-import { contentOf, failedFinish, usageOf } from './content.ts';
+import { contentOf, failedFinish, finishOf, usageOf } from './content.ts';
 
 const DELTA_TEXT = ['choices', 0, 'delta', 'content'];
 const LEGACY_TEXT = ['choices', 0, 'text'];
@@ -16,11 +16,13 @@ const LEGACY_TEXT = ['choices', 0, 'text'];
 export class ChatReader extends BaseReader {
   private readonly choices = new Choices();
   private legacy = false;
+  /** The last event with a choice was the first finish, and held no output. */
+  private finishStandsAlone = false;
 
-  get finished(): boolean {
+  protected get hasFinish(): boolean {
     // Some providers ignore `n`, so their `[DONE]` settles how many choices there are.
     const allCame = this.endMarker || this.choices.count >= this.options.choices;
-    return (allCame && this.choices.allFinished) || this.finishedByMarker;
+    return allCame && this.choices.allFinished;
   }
 
   get stoppedNormally(): boolean {
@@ -52,6 +54,7 @@ export class ChatReader extends BaseReader {
     const usage = usageOf(chunk);
     if (usage) this.noteUsage(usage.prompt_tokens, usage.completion_tokens);
 
+    const hadFinish = this.hasFinish;
     const choices = objectsOf(chunk.choices);
     let output: Reading['output'] = 'none';
     let text = '';
@@ -60,7 +63,7 @@ export class ChatReader extends BaseReader {
     for (const choice of choices) {
       const index = choiceIndex(choice);
       const content = contentOf(choice, asObject(choice.delta));
-      const reason = asText(choice.finish_reason);
+      const reason = finishOf(choice);
       const failure = failedFinish(reason);
       failed ??= failure && (errorIn(choice) ?? failure);
       finishes ||= reason !== undefined;
@@ -75,9 +78,17 @@ export class ChatReader extends BaseReader {
 
     const error = errorIn(chunk) ?? failed ?? (event === 'error' ? stateError(chunk) : undefined);
     if (error) return { output, text, error, missed: !carriesError(chunk) };
+    // Some upstreams finish after each tool call, or after reasoning, and then go on.
+    if (output !== 'none') this.finishStandsAlone = false;
+    else if (hadFinish) this.closing ||= this.finishStandsAlone && usage !== undefined;
+    else if (this.hasFinish) {
+      this.finishStandsAlone = true;
+      this.closing = this.lastOutput === 'text';
+    }
+
     const [choice] = choices;
     if (!choice) return readChoiceless(chunk, event, usage !== undefined);
-    if (output === 'none' || finishes || choices.length > 1) return { output, text };
+    if (output === 'none' || finishes || choices.length > 1) return { output, text, finishes };
     return { output, text, plain: plainPath(choice, text) };
   }
 }
@@ -85,7 +96,7 @@ export class ChatReader extends BaseReader {
 function readChoiceless(chunk: JsonObject, event: string | undefined, hasUsage: boolean): Reading {
   if (hasUsage) return { output: 'none', text: '', role: 'usage' };
   if (event === 'ping' || chunk.type === 'ping' || !hasContent(chunk)) return PING;
-  return { output: 'choices' in chunk ? 'none' : 'other', text: '' };
+  return 'choices' in chunk ? NOTHING : UNFAMILIAR;
 }
 
 function plainPath(choice: JsonObject, text: string): Reading['plain'] {

@@ -1,7 +1,7 @@
 import { encodeUtf8, type ByteString } from '../../core/bytes.ts';
 import { asObject, hasContent, objectsOf, type JsonObject } from '../../core/json.ts';
 import { writeEvent } from '../../sse/fields.ts';
-import { BaseReader, NOTHING, UNFAMILIAR, weightier } from '../base-reader.ts';
+import { BaseReader, FINISH, NOTHING, UNFAMILIAR, weightier } from '../base-reader.ts';
 import { choiceIndex, Choices } from '../choices.ts';
 import { errorIn } from '../stated-error.ts';
 import type { Reading, StreamEnd } from '../wire.ts';
@@ -14,9 +14,9 @@ export class GeminiReader extends BaseReader {
   private readonly candidates = new Choices();
   private blocked = false;
 
-  get finished(): boolean {
+  protected get hasFinish(): boolean {
     const allCame = this.candidates.count >= this.options.choices;
-    return this.blocked || (allCame && this.candidates.allFinished) || this.finishedByMarker;
+    return this.blocked || (allCame && this.candidates.allFinished);
   }
 
   get stoppedNormally(): boolean {
@@ -31,6 +31,11 @@ export class GeminiReader extends BaseReader {
     return `${raised ? '' : writeEvent(body, undefined, '\r\n')}${encodeUtf8(JSON.stringify(body))}\n`;
   }
 
+  /** `endMarker` only repeats the finish on this wire, and more may follow that. */
+  protected override get hasMarker(): boolean {
+    return this.sawDone;
+  }
+
   protected readData(chunk: JsonObject): Reading {
     const error = errorIn(chunk);
     if (error) return { output: 'none', text: '', error, missed: typeof error.fields?.code !== 'number' };
@@ -40,10 +45,12 @@ export class GeminiReader extends BaseReader {
     const candidates = objectsOf(chunk.candidates);
     let output: Reading['output'] = 'none';
     let text = '';
+    let finishes = false;
     for (const candidate of candidates) {
       const index = choiceIndex(candidate);
       const content = contentOf(candidate);
       const reason = finishOf(candidate);
+      finishes ||= reason !== undefined;
       this.candidates.note(index, reason !== undefined);
       if (index === 0) {
         this.finishReason = reason ?? this.finishReason;
@@ -53,14 +60,15 @@ export class GeminiReader extends BaseReader {
     }
     const blockReason = blockReasonOf(chunk);
     if (blockReason !== undefined) {
-      this.blocked = true;
+      this.blocked = finishes = true;
       this.finishReason = blockReason;
     }
-    this.endMarker = this.finished;
+    this.endMarker = finishes ? this.hasFinish : this.endMarker && output === 'none';
 
     const [first] = candidates;
+    if (!first && finishes) return FINISH;
     if (!first) return usage || chunk.promptFeedback || chunk.candidates || !hasContent(chunk) ? NOTHING : UNFAMILIAR;
-    const plain = output !== 'none' && !this.finished && candidates.length === 1 && partsOf(first).length === 1;
-    return { output, text, plain: plain ? (text === '' ? [] : TEXT) : undefined };
+    const plain = output !== 'none' && !finishes && candidates.length === 1 && partsOf(first).length === 1;
+    return { output, text, finishes, plain: plain ? (text === '' ? [] : TEXT) : undefined };
   }
 }

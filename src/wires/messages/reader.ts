@@ -1,7 +1,7 @@
 import type { ByteString } from '../../core/bytes.ts';
 import { asObject, asText, hasContent, type Json, type JsonObject } from '../../core/json.ts';
 import { writeEvent, type SseFields } from '../../sse/fields.ts';
-import { BaseReader, MARKER, NOTHING, PING, UNFAMILIAR } from '../base-reader.ts';
+import { BaseReader, FINISH, MARKER, NOTHING, OTHER, PING, UNFAMILIAR } from '../base-reader.ts';
 import { errorIn, stateError } from '../stated-error.ts';
 import type { Reading, StreamEnd } from '../wire.ts';
 import { errorBody } from './errors.ts';
@@ -10,8 +10,8 @@ const TEXT = ['delta', 'text'];
 const MESSAGE_STOP = writeEvent({ type: 'message_stop' }, 'message_stop');
 
 export class MessagesReader extends BaseReader {
-  get finished(): boolean {
-    return this.finishReason !== undefined || this.finishedByMarker;
+  protected get hasFinish(): boolean {
+    return this.finishReason !== undefined;
   }
 
   get stoppedNormally(): boolean {
@@ -39,12 +39,16 @@ export class MessagesReader extends BaseReader {
       case 'message_start': {
         const message = asObject(event.message);
         this.readUsage(message?.usage);
-        return hasContent(message?.content) ? UNFAMILIAR : NOTHING;
+        return hasContent(message?.content) ? OTHER : NOTHING;
       }
-      case 'message_delta':
+      case 'message_delta': {
         this.readUsage(event.usage);
-        this.finishReason = asText(asObject(event.delta)?.stop_reason) ?? this.finishReason;
-        return NOTHING;
+        const reason = asText(asObject(event.delta)?.stop_reason);
+        if (reason === undefined) return NOTHING;
+        this.finishReason = reason;
+        this.closing = true;
+        return FINISH;
+      }
       case 'message_stop':
         this.endMarker = true;
         return MARKER;
@@ -76,7 +80,7 @@ function readDelta(delta: JsonObject): Reading {
     case 'input_json_delta':
       return { output: 'tool', text: '', plain: [] };
     default:
-      return UNFAMILIAR;
+      return OTHER;
   }
 }
 
@@ -84,5 +88,5 @@ function readBlockStart(block: JsonObject): Reading {
   const type = asText(block.type) ?? '';
   if (type === 'text') return readText(block.text, undefined);
   if (type.endsWith('thinking')) return { output: 'reasoning', text: '' };
-  return type.endsWith('tool_use') ? { output: 'tool', text: '' } : UNFAMILIAR;
+  return type.endsWith('tool_use') ? { output: 'tool', text: '' } : OTHER;
 }

@@ -1,4 +1,4 @@
-import { PING, UNFAMILIAR } from '../base-reader.ts';
+import { OTHER, PING } from '../base-reader.ts';
 import { openAiErrorBody } from '../openai-error.ts';
 import { COMMENT_HEARTBEAT } from '../quirks.ts';
 import type { StreamReader, Wire } from '../wire.ts';
@@ -6,6 +6,8 @@ import type { StreamReader, Wire } from '../wire.ts';
 /** Nothing in an unknown protocol proves an answer whole or reports a cut, so only the connection can. */
 const reader: StreamReader = {
   finished: false,
+  provisional: false,
+  closing: false,
   finishReason: undefined,
   stoppedNormally: false,
   endMarker: false,
@@ -13,7 +15,7 @@ const reader: StreamReader = {
   inputTokens: undefined,
   outputTokens: undefined,
   restart() {},
-  read: (fields) => (fields.data === undefined ? PING : UNFAMILIAR),
+  read: (fields) => (fields.data === undefined ? PING : OTHER),
   ending: () => '',
 };
 

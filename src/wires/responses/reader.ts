@@ -1,7 +1,7 @@
 import type { ByteString } from '../../core/bytes.ts';
 import { asCount, asObject, asText, hasContent, type JsonObject } from '../../core/json.ts';
 import { writeEvent, type SseFields } from '../../sse/fields.ts';
-import { BaseReader, MARKER, NOTHING, PING, UNFAMILIAR } from '../base-reader.ts';
+import { BaseReader, FINISH, MARKER, NOTHING, OTHER, PING, UNFAMILIAR } from '../base-reader.ts';
 import { openAiError } from '../openai-error.ts';
 import { carriesError, errorIn, stateError } from '../stated-error.ts';
 import type { Reading, StreamEnd } from '../wire.ts';
@@ -16,8 +16,8 @@ export class ResponsesReader extends BaseReader {
   private sawFailed = false;
   private sequence = -1;
 
-  get finished(): boolean {
-    return this.sawTerminal || this.finishedByMarker;
+  protected get hasFinish(): boolean {
+    return this.sawTerminal;
   }
 
   get stoppedNormally(): boolean {
@@ -35,7 +35,7 @@ export class ResponsesReader extends BaseReader {
       const event = { type: 'error', code, message, param: null, error: nested, sequence_number: ++sequence };
       bytes += writeEvent(event, 'error');
     }
-    if (!this.sawFailed && !this.finished) {
+    if (!this.sawFailed && !this.sawTerminal) {
       const id = this.responseId ?? 'resp_failed';
       const response = { id, object: 'response', status: 'failed', output: [], error: { ...nested, code } };
       bytes += writeEvent({ type: 'response.failed', response, sequence_number: ++sequence }, 'response.failed');
@@ -102,10 +102,10 @@ export class ResponsesReader extends BaseReader {
       this.sawFailed = true;
       return { output: 'none', text: '', error: stateError(response.error), missed: true };
     }
-    this.sawTerminal = this.endMarker = true;
+    this.sawTerminal = this.endMarker = this.closing = true;
     this.finishReason = status === 'completed' ? status : summary?.finishReason;
-    if (this.sawOutput || summary?.blank || !hasContent(response.output)) return NOTHING;
-    return { output: 'other', text: summary?.text ?? '' };
+    if (this.sawOutput || summary?.blank || !hasContent(response.output)) return FINISH;
+    return { output: 'other', text: summary?.text ?? '', finishes: true };
   }
 }
 
@@ -116,6 +116,6 @@ function outputOfItem(type: unknown): Reading['output'] {
 
 function readProgress(type: string, event: JsonObject): Reading {
   const output = type.startsWith('response.reasoning') ? 'reasoning' : TOOL_EVENT.test(type) ? 'tool' : undefined;
-  if (!output) return UNFAMILIAR;
+  if (!output) return type.startsWith('response.') ? OTHER : UNFAMILIAR;
   return { output, text: '', plain: typeof event.delta === 'string' ? [] : undefined };
 }
