@@ -150,7 +150,7 @@ export const configSchema = z.strictObject(
       samples: boolean
         .prefault(false)
         .describe(
-          'Log the first 2 KiB of an attempt that failed before output. An upstream may quote the prompt there.',
+          "Log upstreams' error messages, and the first 2 KiB of an attempt that failed before output. They may quote the prompt.",
         ),
     }).describe('The log on standard output.'),
     timeouts: section({

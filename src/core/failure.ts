@@ -57,8 +57,6 @@ export interface StatedError {
   status: number;
   /** The error object as it came. */
   fields: JsonObject | undefined;
-  /** The upstream gave no message, so this one quotes nothing. */
-  inOurWords?: true;
 }
 
 export interface WholeResponse {
@@ -70,6 +68,8 @@ export interface WholeResponse {
 /** Why an attempt gave no whole answer, and what may be done about it. */
 export interface Failure {
   cause: Cause;
+  /** Our own short name for the kind of failure, which the log has in place of the upstream's words. */
+  reason: string;
   outcome: Outcome;
   retry: Retry;
   blamed: boolean;
@@ -85,7 +85,7 @@ export function foundFailure(cause: FoundCause, detail: string, afterOutput = fa
   const { code, outcome, retry, blamed } = VERDICTS[cause];
   const cut = afterOutput && (code === 'upstream_empty' || code === 'upstream_unreachable');
   const error = gatewayError(cut ? 'upstream_disconnect' : code, detail, cause === 'overloaded' ? 1000 : undefined);
-  return { cause, outcome: cut ? 'truncated' : outcome, retry, blamed, error };
+  return { cause, reason: cause, outcome: cut ? 'truncated' : outcome, retry, blamed, error };
 }
 
 export interface StatusContext {
@@ -107,13 +107,14 @@ export function statedFailure(cause: 'status' | 'error_event', stated: StatedErr
 }
 
 /** One client's key, rate limit or bad request must never change health for the others. */
-function judgeStatus(status: number, { ourKey, fromApi }: StatusContext): Pick<Failure, 'retry' | 'blamed'> {
+function judgeStatus(status: number, { ourKey, fromApi }: StatusContext): Pick<Failure, 'reason' | 'retry' | 'blamed'> {
   // What is not implemented is the request's matter, and will be no different a moment later.
-  if (status === 501) return { retry: 'elsewhere', blamed: false };
-  if (status >= 500 || status === 408) return { retry: 'anywhere', blamed: true };
-  if (status === 429) return { retry: 'anywhere', blamed: ourKey };
-  if (ourKey && (status === 401 || status === 402)) return { retry: 'elsewhere', blamed: true };
+  if (status === 501) return { reason: 'not_implemented', retry: 'elsewhere', blamed: false };
+  if (status >= 500 || status === 408) return { reason: 'server_error', retry: 'anywhere', blamed: true };
+  if (status === 429) return { reason: 'rate_limit', retry: 'anywhere', blamed: ourKey };
+  if (ourKey && (status === 401 || status === 402)) return { reason: 'key_refused', retry: 'elsewhere', blamed: true };
   // A firewall or a moderation filter may object to one client's prompt, and a 404 to one client's path.
-  if (status === 403 ? ourKey || !fromApi : status === 404 && !fromApi) return { retry: 'elsewhere', blamed: false };
-  return { retry: 'never', blamed: false };
+  if (status === 403 ? ourKey || !fromApi : status === 404 && !fromApi)
+    return { reason: 'refused', retry: 'elsewhere', blamed: false };
+  return { reason: 'bad_request', retry: 'never', blamed: false };
 }

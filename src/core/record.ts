@@ -34,10 +34,10 @@ export interface AttemptRecord {
   upstream_request_id: string | null;
   /** Set on an attempt that asked for the rest of a cut answer. */
   continuation?: true;
-  error?: { type: string | null; code: string | null; message: string };
-  /** The start of a body that was neither SSE nor JSON. */
+  /** `reason` is our name for the kind of failure. An upstream's own `message` is kept only with `log.samples`. */
+  error?: { type: string | null; code: string | null; reason?: string; message?: string };
+  /** Both only with `log.samples`. The first is the start of a body that was neither SSE nor JSON. */
   body_start?: string;
-  /** Only with `log.samples`. */
   sample?: string;
 }
 
@@ -115,4 +115,9 @@ export function plainRecord(
     continued: false,
     attempts: [],
   };
+}
+
+/** A name that an upstream gave, if it is too short and plain to quote a prompt or an answer. */
+export function asIdentifier(name: string | undefined): string | null {
+  return name !== undefined && /^[\w.:-]{1,64}$/.test(name) ? name : null;
 }

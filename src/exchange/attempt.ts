@@ -1,12 +1,10 @@
 import { decodeUtf8, detach, type ByteString } from '../core/bytes.ts';
 import { foundFailure, type Failure } from '../core/failure.ts';
 import { headerValue, type HeaderMap } from '../core/headers.ts';
-import type { AttemptRecord, Outcome } from '../core/record.ts';
+import { asIdentifier, type AttemptRecord, type Outcome } from '../core/record.ts';
 import { redact } from '../core/redact.ts';
 import type { Upstream } from '../core/settings.ts';
-import { withoutQuotedRequest } from '../wires/stated-error.ts';
 import type { Joiner } from './joiner.ts';
-import { withoutQuotations } from './quotations.ts';
 import type { UpstreamBody } from './upstream-body.ts';
 
 type Clock = 'connect' | 'idle' | 'stall' | 'first_output';
@@ -25,8 +23,6 @@ export class Attempt {
   readonly hideUsage: boolean;
   /** Present when this attempt's answer is to be joined to an earlier one. */
   joiner: Joiner | undefined;
-  /** The body that went up, to tell what an error quotes. Absent if it was streamed through, and after output. */
-  request: readonly Buffer[] | undefined;
   /** Until then, no byte of the request has left. */
   connected = false;
   status: number | undefined;
@@ -109,12 +105,12 @@ export class Attempt {
 
     const forLog = (text: string): string => detach(redact(text, secrets).slice(0, MAX_LOGGED_CHARS));
     const { type, code, message } = failure.stated ?? failure.error;
-    const unquoted = (text: string): string =>
-      forLog(withoutQuotations(redact(text, secrets).slice(0, 2 * MAX_LOGGED_CHARS), this.request));
-    const told =
-      failure.stated && !failure.stated.inOurWords ? unquoted(withoutQuotedRequest(message)) : forLog(message);
-    record.error = { type: type ? forLog(type) : null, code: code ? forLog(code) : null, message: told };
-    if (failure.bodyStart) record.body_start = unquoted(failure.bodyStart);
+    const identifier = (name: string | undefined): string | null => asIdentifier(name && redact(name, secrets));
+    record.error = { type: identifier(type), code: identifier(code), reason: failure.reason };
+    // Upstreams quote prompts and answers in their errors, in more encodings than any filter knows.
+    const keepsSamples = this.sample !== undefined;
+    if (!failure.stated || keepsSamples) record.error.message = forLog(message);
+    if (failure.bodyStart && keepsSamples) record.body_start = forLog(failure.bodyStart);
     if (this.sample && !this.gaveOutput)
       record.sample = decodeUtf8(redact(this.sample, secrets).slice(0, SAMPLE_BYTES));
     return record;

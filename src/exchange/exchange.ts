@@ -226,7 +226,6 @@ export class Exchange {
     const upstreamBody = new UpstreamBody(call, settings);
     const attempt = new Attempt(upstream, upstreamBody, outgoing.hideUsage, preferences.idleTimeout, now);
     attempt.joiner = rest?.joiner;
-    attempt.request = call.method === 'GET' ? [] : outgoing.bytes;
     if (rest) this.answer?.restart(upstream.finishReason === 'optional', outgoing.hideUsage);
     attempt.racing = upstream.timeouts.firstOutput < Infinity && this.phase !== 'flowing' && route.hasAlternative(now);
     if (settings.log.samples) attempt.sample = '';
@@ -261,7 +260,6 @@ export class Exchange {
     attempt.lastOutputAt = now;
     if (attempt.gaveOutput) return;
     attempt.gaveOutput = true;
-    attempt.request = undefined;
     attempt.racing = false;
     this.journal.noteOutput(now);
     this.plan.route.noteOutput(attempt.startedAt, now);

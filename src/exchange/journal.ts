@@ -1,5 +1,6 @@
 import type { Failure } from '../core/failure.ts';
 import {
+  asIdentifier,
   plainRecord,
   type CutReport,
   type ExchangeIdentity,
@@ -10,8 +11,6 @@ import type { AnswerSummary, Usage } from '../wires/wire.ts';
 import type { AnswerStream } from './answer-stream.ts';
 import type { Attempt } from './attempt.ts';
 import { TextTally } from './text-tally.ts';
-
-const MAX_REASON_CHARS = 64;
 
 /** Gathers an exchange's record as it goes. */
 export class Journal {
@@ -78,7 +77,7 @@ export class Journal {
   private noteAnswer(answer: Usage & { finishReason: string | undefined }, chars: number, endMarker: boolean): void {
     const { record } = this;
     record.end_marker = endMarker;
-    record.finish_reason = answer.finishReason?.slice(0, MAX_REASON_CHARS) ?? null;
+    record.finish_reason = answer.finishReason === undefined ? null : (asIdentifier(answer.finishReason) ?? 'other');
     record.chars = chars;
     record.input_tokens = answer.inputTokens ?? null;
     record.output_tokens = answer.outputTokens ?? null;

@@ -84,7 +84,7 @@ function readJson(call: Call, body: ByteString): JsonObject | undefined {
 
 function unstated(status: number): StatedError {
   const { type, code, message } = gatewayError('upstream_failed', `the upstream answered ${status}`);
-  return { type, code, message, status, fields: undefined, inOurWords: true };
+  return { type, code, message, status, fields: undefined };
 }
 
 function withoutSecrets(stated: StatedError, { secrets }: Upstream): StatedError {

@@ -50,7 +50,10 @@ function describeExchange(record: ExchangeRecord, paint: Paint): string {
 
 function describeAttempt(attempt: AttemptRecord, index: number): string {
   const verdict = attempt.cause === 'status' ? `HTTP ${attempt.status}` : (attempt.cause ?? attempt.outcome);
-  const evidence = [attempt.error?.message, attempt.sample ?? attempt.body_start].filter(Boolean);
+  const evidence = [
+    attempt.error?.message ?? attempt.error?.code ?? attempt.error?.reason,
+    attempt.sample ?? attempt.body_start,
+  ].filter(Boolean);
   const kind = attempt.continuation ? 'continuation' : 'attempt';
   const summary = `${kind} ${index + 1} on ${attempt.upstream}: ${verdict} after ${seconds(attempt.duration_ms)}`;
   return escapeControls([summary, ...evidence].join(': '));

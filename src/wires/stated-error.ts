@@ -1,7 +1,6 @@
 import type { ByteString } from '../core/bytes.ts';
 import type { StatedError } from '../core/failure.ts';
 import { asObject, asText, hasContent, parseJson, type Json, type JsonObject } from '../core/json.ts';
-import { REDACTED } from '../core/redact.ts';
 
 /** The HTTP status behind an error's code or type, for errors that arrive inside a 200. */
 const STATUS_BY_NAME: readonly (readonly [RegExp, number])[] = [
@@ -18,8 +17,6 @@ const STATUS_BY_NAME: readonly (readonly [RegExp, number])[] = [
   [/^(api_error|server_error|internal)/i, 500],
 ];
 
-/** Where servers that validate with pydantic, such as vLLM, begin to quote the request in an error. */
-const QUOTED_REQUEST = /(['"]input['"]: ?|input_value=)[^]*/;
 const SEQUENCE_NUMBER = /("sequence_number"\s*:\s*)(\d+)/g;
 
 /** Reads an error in any provider's form: an object, or only a message. */
@@ -52,10 +49,6 @@ export function errorIn(document: JsonObject | undefined): StatedError | undefin
 export function parseErrorBody(text: string): JsonObject | undefined {
   const json = parseJson(text);
   return asObject(Array.isArray(json) ? json[0] : json);
-}
-
-export function withoutQuotedRequest(message: string): string {
-  return message.replace(QUOTED_REQUEST, `$1${REDACTED}`);
 }
 
 /** An error event as it must read after later `events`, where events are numbered. No other byte changes. */

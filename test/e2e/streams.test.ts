@@ -370,12 +370,13 @@ describe('the log', () => {
     expect(gateway.lines.join('')).not.toMatch(/PRIVATE|sk-client/);
   });
 
-  test('has the start of a page, and a sample only with log.samples', async () => {
+  test('has the start of a page and a sample only with log.samples', async () => {
     const page = `<html>${'a'.repeat(2030)}${KEY}${'b'.repeat(500)}`;
     const [plain] = (await exchange(answers(200, page), asked)).record.attempts;
-    expect([plain.body_start, plain.sample]).toEqual([page.slice(0, 500), undefined]);
+    expect([plain.body_start, plain.sample]).toEqual([undefined, undefined]);
     const sampled = { ...asked, log: { samples: true } };
     const [attempt] = (await exchange(answers(200, page), sampled)).record.attempts;
+    expect(attempt.body_start).toBe(page.slice(0, 500));
     expect(attempt.sample).toBe(page.replace(KEY, '[redacted]').slice(0, 2048));
     expect((await exchange(streams(said), sampled)).record.attempts[0]).not.toHaveProperty('sample');
   });

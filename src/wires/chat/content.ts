@@ -44,7 +44,7 @@ export function finishOf(choice: JsonObject): string | undefined {
 export function failedFinish(reason: string | undefined): StatedError | undefined {
   if (reason !== 'error' && reason !== 'insufficient_system_resource') return undefined;
   const message = `the upstream ended the answer with finish_reason "${reason}"`;
-  return { type: 'upstream_error', code: 'upstream_failed', message, status: 502, fields: undefined, inOurWords: true };
+  return { type: 'upstream_error', code: 'upstream_failed', message, status: 502, fields: undefined };
 }
 
 export function usageOf(chunk: JsonObject): JsonObject | undefined {

@@ -99,7 +99,8 @@ export function showFailures({ failures }) {
 function failureRow(failure) {
   const { outcome, attempts } = failure;
   const lastFailed = attempts.findLast((attempt) => attempt.cause !== null);
-  const reason = lastFailed?.error?.message ?? failure.error ?? (lastFailed && verdictOf(lastFailed));
+  const reason =
+    lastFailed?.error?.message ?? lastFailed?.error?.reason ?? failure.error ?? (lastFailed && verdictOf(lastFailed));
   const summary = element(
     'summary',
     '',
@@ -126,7 +127,7 @@ function attemptRow(attempt) {
     element('b', '', attempt.upstream),
     `: ${kind}${verdictOf(attempt)} after ${duration(attempt.duration_ms)} `,
     id && element('span', 'muted', `(request ${id})`),
-    error && element('code', '', [...names, error.message].join(': ')),
+    error && element('code', '', [...names, error.message ?? error.reason].join(': ')),
     attempt.body_start && element('code', '', attempt.body_start),
   );
 }
