@@ -20,6 +20,7 @@ export type Sign = 'opened' | 'error' | 'early_marker' | 'too_large';
 export interface AnswerOptions extends ReaderOptions {
   wire: Wire;
   maxEventBytes: number;
+  secrets: readonly string[];
   /** We asked for the usage chunk, and the client did not. */
   hideUsage: boolean;
   /** Open at the first event, preamble or not. */
@@ -71,7 +72,6 @@ export class AnswerStream {
   private preambleEvents = 0;
   private heldMarker: ByteString | undefined;
   private heldError: { block: ByteString; reading: Reading; overtakenBy?: ByteString } | undefined;
-  private secrets: readonly string[] = [];
   private shape: Shape | undefined;
   private shapesLeft = SHAPES_PER_STREAM;
   /** The last event that was matched by shape and so not parsed. */
@@ -84,7 +84,7 @@ export class AnswerStream {
 
   /** A stream to which no upstream has given anything, for its ending alone. */
   static empty(wire: Wire): AnswerStream {
-    const nothing = { maxEventBytes: 0, hideUsage: false, opensAtOnce: false, observer: undefined };
+    const nothing = { maxEventBytes: 0, secrets: [], hideUsage: false, opensAtOnce: false, observer: undefined };
     return new AnswerStream({ wire, choices: 1, finishOptional: false, ...nothing });
   }
 
@@ -167,7 +167,7 @@ export class AnswerStream {
     const held = this.heldError;
     if (!held) return;
     this.heldError = undefined;
-    this.secrets = secrets;
+    this.options.secrets = secrets;
     this.error = held.reading.error;
     const block = numberedAfter(held.overtakenBy ?? '', held.block);
     if (block !== held.block) {
@@ -242,7 +242,10 @@ export class AnswerStream {
   }
 
   private pass(block: ByteString, { output, text, role, error, missed }: Reading): void {
-    this.ready.add(error ? redact(block, this.secrets) : block);
+    // A model's output is never edited: a dummy key such as `ollama` is also a word.
+    const isAnswer = error === undefined && output !== 'none' && role === undefined;
+    const repeatsAnswer = error === undefined && output === 'none' && role === undefined && this.outputs > 0;
+    this.ready.add(isAnswer || repeatsAnswer ? block : redact(block, this.options.secrets));
     this.raised ||= error !== undefined && !missed;
     if (role !== 'ping') this.dataEvents++;
     if (role === 'unparsed') this.unparsed++;

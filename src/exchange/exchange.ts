@@ -6,9 +6,10 @@ import type { HeaderMap } from '../core/headers.ts';
 import type { Account } from '../core/ledger.ts';
 import type { LiveExchange, Phase } from '../core/observer.ts';
 import type { ExchangeIdentity, ExchangeRecord, Outcome } from '../core/record.ts';
+import { redact } from '../core/redact.ts';
 import type { Settings, Upstream } from '../core/settings.ts';
 import type { Route, Try } from '../routing/route.ts';
-import type { Call } from '../wires/call.ts';
+import { isModelCall, type Call } from '../wires/call.ts';
 import { WIRES } from '../wires/index.ts';
 import type { Wire } from '../wires/wire.ts';
 import { AnswerStream, type Sign } from './answer-stream.ts';
@@ -16,7 +17,14 @@ import { Attempt } from './attempt.ts';
 import { ClientResponse } from './client-response.ts';
 import type { Downstream } from './downstream.ts';
 import { Journal } from './journal.ts';
-import { judgeErrorEvent, judgeErrorResponse, judgeWholeBody, wasEmptyStream, type WholeAnswer } from './judge.ts';
+import {
+  hideSecretsInError,
+  judgeErrorEvent,
+  judgeErrorResponse,
+  judgeWholeBody,
+  wasEmptyStream,
+  type WholeAnswer,
+} from './judge.ts';
 import { outgoingFor, type Outgoing } from './outgoing.ts';
 import type { Preferences } from './preferences.ts';
 import { expectationOf, progressOf, reportCut, type Expectation } from './progress.ts';
@@ -120,7 +128,7 @@ export class Exchange {
     const { attempt } = this;
     if (!attempt) return;
     attempt.noteHead(status, headers, now);
-    const kind = (attempt.body.kind = kindByHead(this.plan.call, status, headers));
+    const kind = (attempt.body.kind = kindByHead(this.plan.call, attempt.upstream, status, headers));
     if (kind === 'relayed') this.relay(attempt, now);
     else if (kind === 'error') attempt.body.holdUntil = now + attempt.upstream.timeouts.finish;
     else if (kind === 'events' && !this.wire.generation) this.flow(attempt, this.answerFor(attempt), now);
@@ -286,6 +294,7 @@ export class Exchange {
       choices: call.choices,
       finishOptional: upstream.finishReason === 'optional',
       maxEventBytes: settings.limits.event,
+      secrets: upstream.secrets,
       hideUsage,
       opensAtOnce: call.background,
       observer: this.rescue,
@@ -453,6 +462,12 @@ export class Exchange {
   private judgeHeld(attempt: Attempt, now: number): void {
     const bytes = attempt.body.take();
     if (attempt.body.kind === 'error') return this.fail(judgeErrorResponse(attempt, bytes), now);
+    if (!isModelCall(this.plan.call) && !this.plan.call.stream) {
+      this.noteOutput(attempt, now);
+      this.closeAttempt('complete', undefined, now);
+      this.response.endWithBody(attempt, hideSecretsInError(bytes, attempt.upstream), now);
+      return this.end('complete', now);
+    }
     const judged = judgeWholeBody(this.plan.call, attempt, bytes);
     if ('cause' in judged) return this.fail(judged, now);
     if (this.plan.call.stream) return this.render(attempt, judged, now);
@@ -462,7 +477,7 @@ export class Exchange {
     this.host.served(attempt.upstream, judged.summary?.id);
     if (judged.summary) this.journal.noteWhole(judged.summary);
     this.closeAttempt('complete', undefined, now);
-    this.response.endWithBody(attempt, bytes, now);
+    this.response.endWithBody(attempt, judged.isAnswer ? bytes : redact(bytes, attempt.upstream.secrets), now);
     this.end('complete', now);
   }
 

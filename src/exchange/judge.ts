@@ -20,6 +20,8 @@ const JSON_IN_EVENT = /^(?:data|error): ?(\{.*)/m;
 export interface WholeAnswer {
   json: JsonObject;
   summary: AnswerSummary | undefined;
+  /** It is a model's output, which is never edited. */
+  isAnswer: boolean;
 }
 
 /** The failure behind an HTTP error status. */
@@ -59,7 +61,13 @@ export function judgeWholeBody(call: Call, attempt: Attempt, bytes: ByteString):
   }
   const summary = call.kind === 'compute' ? summariseComputed(json) : call.wire.generation?.summarise(json);
   const error = errorIn(json) ?? summary?.error;
-  return error ? judgeErrorEvent(attempt.upstream, error) : { json, summary };
+  const isAnswer = call.kind === 'compute' ? json.hasResult === true : summary !== undefined;
+  return error ? judgeErrorEvent(attempt.upstream, error) : { json, summary, isAnswer };
+}
+
+export function hideSecretsInError(bytes: ByteString, { secrets }: Upstream): ByteString {
+  const hidden = redact(bytes, secrets);
+  return hidden !== bytes && errorIn(parseErrorBody(decodeUtf8(withoutPadding(bytes)))) ? hidden : bytes;
 }
 
 /** An answer that came back empty, which is where `stream: fallback` asks again without streaming. */

@@ -1,5 +1,6 @@
 import { BOM, withoutBom, type ByteString } from '../core/bytes.ts';
 import { headerValue, isLabelledSse, type HeaderMap } from '../core/headers.ts';
+import type { Upstream } from '../core/settings.ts';
 import { isModelCall, type Call } from '../wires/call.ts';
 
 /**
@@ -14,11 +15,17 @@ const MEDIA = /^(?:audio|image|video)\/|^application\/octet-stream/i;
 const LONGEST_START = 6;
 
 /** What the status and headers alone can tell. A model's answer is known only by its bytes. */
-export function kindByHead(call: Call, status: number, headers: HeaderMap): BodyKind {
+export function kindByHead(call: Call, upstream: Upstream, status: number, headers: HeaderMap): BodyKind {
   const isAnswer = isModelCall(call) || call.stream;
   if (status >= (isAnswer ? 300 : 400)) return 'error';
-  if (!isAnswer) return isLabelledSse(headers) && status === 200 && call.method !== 'HEAD' ? 'events' : 'relayed';
-  return call.kind === 'compute' && MEDIA.test(headerValue(headers, 'content-type') ?? '') ? 'relayed' : 'unknown';
+  const type = headerValue(headers, 'content-type') ?? '';
+  if (!isAnswer) {
+    if (status !== 200 || call.method === 'HEAD') return 'relayed';
+    // An error under a 200 may quote our secret.
+    if (upstream.secrets.length > 0 && type.startsWith('application/json')) return 'json';
+    return isLabelledSse(headers) ? 'events' : 'relayed';
+  }
+  return call.kind === 'compute' && MEDIA.test(type) ? 'relayed' : 'unknown';
 }
 
 /** As many of a body's first bytes as can matter, less any byte order mark and white space. */

@@ -1,12 +1,14 @@
 import { Pieces, type ByteString } from '../core/bytes.ts';
 import type { Settings } from '../core/settings.ts';
-import type { Call } from '../wires/call.ts';
+import { isModelCall, type Call } from '../wires/call.ts';
 import { isJsonLead, kindByLead, leadOf, type BodyKind } from './sniff.ts';
 
 /** The most of a non-stream answer, or of an error, that is held to see how it ends. */
 const HOLD_BYTES = 1024 * 1024;
 /** Enough of an unexpected page to say what it was. */
 const PAGE_BYTES = 4096;
+/** JSON on other paths may be a stream, and is held only for as long as an error takes to arrive. */
+const OTHER_JSON_HOLD = 500;
 const SPACE = 0x20;
 
 /** One attempt's response body: what kind it is, and how much of it may be held for how long. */
@@ -57,7 +59,11 @@ export class UpstreamBody {
       this.kind = kind === 'events' && !takesEvents ? 'page' : kind;
     }
     const waitsAnyLength = this.kind === 'error' || (this.call.stream && this.kind !== 'page');
-    if (!waitsAnyLength) this.holdUntil = Math.min(this.holdUntil, now + this.settings.commitAfter);
+    if (!waitsAnyLength)
+      this.holdUntil = Math.min(
+        this.holdUntil,
+        now + (isModelCall(this.call) ? this.settings.commitAfter : OTHER_JSON_HOLD),
+      );
   }
 
   /** Gives what is held, which stops the wait. */

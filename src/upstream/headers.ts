@@ -23,15 +23,12 @@ const NOT_SENT_UP = new Set([
 ]);
 const PREFIXES_NOT_SENT_UP = /^(?:cf-|proxy-|x-(?:original-)?forwarded-|x-streamward-)/;
 
-/** These pick an account or another method. Under our key they would let one client spoil or widen it. */
-const TIED_TO_THE_CLIENTS_KEY = new Set([
-  ...CREDENTIAL_HEADERS,
-  'openai-organization',
-  'openai-project',
-  'x-goog-user-project',
-  'x-http-method-override',
-  'x-method-override',
-]);
+/**
+ * Under our key these would let a client choose the account that pays, or another method. Each provider has its own
+ * name, such as `anthropic-workspace-id`, `x-goog-user-project` or `x-hf-bill-to`, so they are known by their words.
+ */
+const CHOOSES_ACCOUNT =
+  /(?:^|[-_])(?:organi[sz]ation|org|workspace|project|account|tenant|team|subscription|bill(?:ing)?|quota|user-profile|method-override)(?:s?$|[-_]|id(?:entifier)?$)/;
 
 /** The last two would tell browsers things about our host that hold only for the upstream's. */
 const NOT_SENT_DOWN = new Set([...HOP_BY_HOP, 'set-cookie', 'alt-svc', 'strict-transport-security']);
@@ -47,7 +44,8 @@ export function requestHeaders(
   const sent: HeaderMap = {};
   for (const name in headers) {
     if (NOT_SENT_UP.has(name) || PREFIXES_NOT_SENT_UP.test(name) || hopByHop?.includes(name)) continue;
-    if (key === 'passthrough' || !TIED_TO_THE_CLIENTS_KEY.has(name)) sent[name] = headers[name];
+    if (key === 'passthrough' || !(CREDENTIAL_HEADERS.includes(name) || CHOOSES_ACCOUNT.test(name)))
+      sent[name] = headers[name];
   }
   sent['accept-encoding'] = 'identity';
   if (length !== undefined) sent['content-length'] = String(length);

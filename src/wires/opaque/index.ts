@@ -1,6 +1,7 @@
-import { OTHER, PING } from '../base-reader.ts';
+import { OTHER, PING, UNFAMILIAR } from '../base-reader.ts';
 import { openAiErrorBody } from '../openai-error.ts';
 import { COMMENT_HEARTBEAT } from '../quirks.ts';
+import { errorIn } from '../stated-error.ts';
 import type { StreamReader, Wire } from '../wire.ts';
 
 /** Nothing in an unknown protocol proves an answer whole or reports a cut, so only the connection can. */
@@ -15,7 +16,8 @@ const reader: StreamReader = {
   inputTokens: undefined,
   outputTokens: undefined,
   restart() {},
-  read: (fields) => (fields.data === undefined ? PING : OTHER),
+  read: (fields, data) =>
+    fields.data === undefined ? PING : errorIn(data) || fields.event === 'error' ? UNFAMILIAR : OTHER,
   ending: () => '',
 };
 
