@@ -2,10 +2,9 @@
 import { isatty } from 'node:tty';
 import { isDeepStrictEqual } from 'node:util';
 import { getHeapStatistics, setFlagsFromString } from 'node:v8';
-import { parseArguments, sourcesOf, strayArgument, upstreamsAt } from './commands/arguments.ts';
-import { HELP, version } from './commands/help.ts';
+import { HELP, parseArguments, sourcesOf, strayArgument, upstreamsAt, version } from './commands/arguments.ts';
 import { explainListenFailure } from './commands/listen-failure.ts';
-import { UsageError } from './commands/usage.ts';
+import { UsageError } from './commands/flags.ts';
 import type { Sources } from './config/load.ts';
 import { ConfigError } from './config/problem.ts';
 import type { Settings } from './core/settings.ts';

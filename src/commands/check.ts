@@ -1,11 +1,11 @@
 import { formatAddress } from '../config/addresses.ts';
 import { loadSettings } from '../config/load.ts';
-import { formatDuration } from '../config/units.ts';
 import { escapeControls } from '../core/controls.ts';
+import { formatDuration } from '../core/duration.ts';
 import type { Client, Settings, Upstream } from '../core/settings.ts';
 import { priorityGroups } from '../routing/order.ts';
 import { parseArguments, sourcesOf } from './arguments.ts';
-import { UsageError } from './usage.ts';
+import { UsageError } from './flags.ts';
 
 const HELP = `Usage: streamward check [--config] FILE
 
@@ -64,13 +64,14 @@ export function describeSettings(settings: Settings): string {
 
 function upstreamRows(upstream: Upstream, group: readonly Upstream[], settings: Settings): Row[] {
   const { origin, basePath, query, timeouts, weight } = upstream;
-  // Unlike a log, a URL loses nothing when a very short secret is masked in it.
+  // `redact` skips very short secrets, which may be ordinary words. In a URL those are masked too.
   const rest = upstream.secrets.reduce(
     (text, secret) => text.replaceAll(secret, MASK),
     basePath + (query && `?${query}`),
   );
+  const headers = Object.keys(upstream.headers).map((name) => `${name}: ${MASK}`);
   const weights = group.reduce((sum, member) => sum + member.weight, 0);
-  const ownClocks = (['connect', 'idle', 'stall', 'firstOutput', 'finish'] as const)
+  const ownTimeouts = (['connect', 'idle', 'stall', 'firstOutput', 'finish'] as const)
     .filter((clock) => timeouts[clock] !== settings.timeouts[clock])
     .map((clock) => `${clock === 'firstOutput' ? 'first_output' : clock} ${formatDuration(timeouts[clock])}`);
   return [
@@ -80,13 +81,8 @@ function upstreamRows(upstream: Upstream, group: readonly Upstream[], settings: 
     ['wires', upstream.wires?.join(', ') ?? 'all'],
     ['share', group.length > 1 && `${Math.round((100 * weight) / weights)}%`],
     ['rename', [...upstream.rename].map(([from, to]) => `${from} -> ${to}`).join(', ')],
-    [
-      'headers',
-      Object.keys(upstream.headers)
-        .map((name) => `${name}: ${MASK}`)
-        .join(', '),
-    ],
-    ['timeouts', ownClocks.join(', ')],
+    ['headers', headers.join(', ')],
+    ['timeouts', ownTimeouts.join(', ')],
     ['finish_reason', upstream.finishReason !== 'required' && upstream.finishReason],
     ['ask_usage', upstream.askUsage && String(upstream.askUsage)],
     ['stream', upstream.stream !== 'always' && upstream.stream],

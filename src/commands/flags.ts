@@ -1,20 +1,19 @@
 import { parseArgs, type ParseArgsConfig } from 'node:util';
-import { nearestWord } from '../config/nearest.ts';
-import { UsageError } from './usage.ts';
+import { nearestWord } from '../config/problem.ts';
+
+/** A mistake on the command line. Its message is printed as one line, and the exit code is 2. */
+export class UsageError extends Error {
+  override name = 'UsageError';
+}
 
 type FlagTable = NonNullable<ParseArgsConfig['options']>;
-
-export interface CommandLine<Table extends FlagTable> {
-  flags: ReturnType<typeof parseArgs<{ options: Table }>>['values'];
-  positionals: string[];
-}
 
 /** Reads any command's line. No message quotes a value, since any of them may be a misplaced key. */
 export function parseFlags<Table extends FlagTable>(
   command: string,
   options: Table,
   args: string[],
-): CommandLine<Table> {
+): { flags: ReturnType<typeof parseArgs<{ options: Table }>>['values']; positionals: string[] } {
   const seeHelp = `see ${command} --help`;
   const names = Object.keys(options);
   // A lenient pass first, since Node's own messages run to several lines and suggest nothing.

@@ -1,4 +1,5 @@
 import { isIPv6 } from 'node:net';
+import { unescape } from 'node:querystring';
 import type { Address } from '../core/settings.ts';
 import { BadValue } from './problem.ts';
 
@@ -54,4 +55,10 @@ export function readUpstreamUrl(text: string): URL {
   // Left in place, this would turn every Gemini call into a stream.
   url.search = url.search.replace(/(?<=[?&])alt=sse(&|$)/, '').replace(/[?&]$/, '');
   return url;
+}
+
+/** A user and password in a URL, as the token of HTTP Basic authentication. */
+export function basicTokenOf(url: URL): string | undefined {
+  if (url.username === '' && url.password === '') return undefined;
+  return Buffer.from(`${unescape(url.username)}:${unescape(url.password)}`).toString('base64');
 }

@@ -1,9 +1,9 @@
 import type { Address, Settings } from '../core/settings.ts';
+import { basicTokenOf } from './addresses.ts';
 import type { Problem } from './problem.ts';
 import type { Config, UpstreamConfig } from './schema.ts';
-import { basicTokenOf } from './secrets.ts';
 
-/** Mistakes that no single value shows. */
+/** Mistakes in a combination of values, each of which is valid alone. */
 export function* conflictsIn(config: Config, settings: Settings): Generator<Problem> {
   if (config.admin && overlap(config.admin, config.listen)) {
     yield { path: ['admin'], message: 'has the same address as listen; give one of them another port' };
@@ -18,12 +18,12 @@ export function* conflictsIn(config: Config, settings: Settings): Generator<Prob
     yield* repeats('clients', config.clients, 'key');
   }
 
-  const guarded = settings.upstreams.findIndex(({ secrets }) => secrets.length > 0);
-  if (guarded < 0) return;
+  const withSecret = settings.upstreams.findIndex(({ secrets }) => secrets.length > 0);
+  if (withSecret < 0) return;
   if (config.clients === undefined) {
-    const where = typeof config.upstreams[guarded]?.key === 'object' ? 'its key' : 'in its URL or headers';
+    const where = typeof config.upstreams[withSecret]?.key === 'object' ? 'its key' : 'in its URL or headers';
     yield {
-      path: ['upstreams', guarded],
+      path: ['upstreams', withSecret],
       message: `has a secret (${where}), so the config file must say who may spend it: add a "clients:" list, or "clients: open" for anyone who can reach the gateway`,
     };
   } else if (config.clients === 'open' && config.cors.includes('*')) {
@@ -55,7 +55,7 @@ function* upstreamConflicts(upstream: UpstreamConfig, config: Config): Generator
       'its user and password need the authorization header, which key or headers uses too; remove one, or set key_header',
     ];
   }
-  // Local model servers like port 8080 too.
+  // Local model servers often use port 8080 too.
   const target = { host: url.hostname.replace(/[[\]]/g, ''), port: Number(url.port || 80) };
   if (url.protocol === 'http:' && LOOPBACK.has(target.host) && overlap(target, config.listen)) {
     yield ['url', "is the gateway's own address; move the gateway with listen (--listen), such as 127.0.0.1:8081"];
@@ -70,20 +70,11 @@ function overlap(a: Address, b: Address): boolean {
   return sameHost && a.port === b.port && a.port !== 0;
 }
 
-function* repeats<Key extends string>(
-  listName: string,
-  items: readonly Partial<Record<Key, string>>[],
-  key: Key,
-): Generator<Problem> {
-  const firsts = new Map<string | undefined, number>();
-  for (const [index, item] of items.entries()) {
-    const first = firsts.get(item[key]);
-    if (first === undefined) firsts.set(item[key], index);
-    else if (item[key] !== undefined) {
-      yield {
-        path: [listName, index, key],
-        message: `is the same as that of ${listName}[${first}]; give each its own`,
-      };
-    }
+function* repeats<Key extends string>(list: string, items: readonly Partial<Record<Key, string>>[], key: Key) {
+  const firsts = new Map<string, number>();
+  for (const [index, { [key]: value }] of items.entries()) {
+    const first = value === undefined ? index : firsts.getOrInsert(value, index);
+    if (first === index) continue;
+    yield { path: [list, index, key], message: `is the same as that of ${list}[${first}]; give each its own` };
   }
 }

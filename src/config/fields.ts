@@ -1,8 +1,10 @@
 import * as z from 'zod';
+import { parseDuration } from '../core/duration.ts';
 import { BadValue } from './problem.ts';
-import { type DurationRange, readBoolean, readDecimal, readDuration, readInteger, readSize } from './units.ts';
 
 type JsonSchema = z.core.JSONSchema.JSONSchema;
+
+export const OFF = /^(off|false)$/i;
 
 /** Lets an editor accept `${NAME}` where it would expect a number or one of a few words. */
 const VARIABLE: JsonSchema = { type: 'string', pattern: '\\$\\{.+\\}' };
@@ -37,23 +39,61 @@ function textOf(value: unknown): string {
 
 export const text = scalar((value) => value);
 
-export const boolean = scalar((value) => readBoolean(value), { type: 'boolean' });
+/** A boolean, or the one other `word` if that is given. */
+export function boolean<const Word extends string = never>(word?: Word) {
+  const read = (value: string): boolean | Word => {
+    if (value.toLowerCase() === word) return word;
+    if (/^(true|yes|on)$/i.test(value)) return true;
+    if (/^(false|no|off)$/i.test(value)) return false;
+    throw new BadValue(word ? `write true, false or ${word}` : 'write true or false');
+  };
+  return scalar(read, word ? { enum: [true, false, word] } : { type: 'boolean' });
+}
 
 export function integer(minimum: number, maximum: number) {
-  return scalar((value) => readInteger(value, minimum, maximum), { type: 'integer', minimum, maximum });
+  const read = (value: string) => {
+    if (/^-?\d+$/.test(value) && Number(value) >= minimum && Number(value) <= maximum) return Number(value);
+    throw new BadValue(`write a whole number from ${minimum} to ${maximum}`);
+  };
+  return scalar(read, { type: 'integer', minimum, maximum });
 }
 
 export function decimal(maximum: number) {
-  return scalar((value) => readDecimal(value, maximum), { type: 'number', exclusiveMinimum: 0, maximum });
+  const read = (value: string) => {
+    if (/^(\d+(\.\d*)?|\.\d+)$/.test(value) && Number(value) > 0 && Number(value) <= maximum) return Number(value);
+    throw new BadValue(`write a number above 0 and up to ${maximum}, such as 0.5`);
+  };
+  return scalar(read, { type: 'number', exclusiveMinimum: 0, maximum });
 }
 
-export function duration(range: DurationRange) {
-  const pattern = `^(\\d+(\\.\\d+)? ?[a-z]+ ?)+$${range.off ? '|^off$' : ''}`;
-  return scalar((value) => readDuration(value, range), { type: 'string', pattern });
+/** Milliseconds; `off` is Infinity. */
+export function duration(allows: { zero?: boolean; off?: boolean }) {
+  const orOff = allows.off ? ', or off' : '';
+  const read = (value: string) => {
+    if (allows.off && OFF.test(value)) return Infinity;
+    // SDKs count in milliseconds and proxies in seconds, and a wrong guess is off by a factor of 1000.
+    if (/^\d+(\.\d+)?$/.test(value)) throw new BadValue(`the number needs a unit, as in 500ms, 15s or 10m${orOff}`);
+    const ms = Math.round(parseDuration(value));
+    if (Number.isNaN(ms)) throw new BadValue(`write a duration such as 500ms, 15s or 10m${orOff}`);
+    if (ms === 0 && !allows.zero) throw new BadValue(`write at least 1ms${orOff}`);
+    // Node runs a timer of 2^31 ms (25 days) or more at once, and some timeouts are added together.
+    if (ms > parseDuration('7d')) throw new BadValue(`write at most 7d${orOff}`);
+    return ms;
+  };
+  return scalar(read, { type: 'string', pattern: `^(\\d+(\\.\\d+)? ?[a-z]+ ?)+$${allows.off ? '|^off$' : ''}` });
 }
 
+/** Bytes. `MB` is decimal; `MiB`, and a bare `m` as nginx has it, are binary. */
 export function size(mostMiB: number) {
-  return scalar((value) => readSize(value, mostMiB), { type: ['string', 'integer'] });
+  const read = (value: string) => {
+    const [, amount, prefix, suffix] = /^(\d+(?:\.\d+)?) ?(?:([kmg])(i?b?)|b)?$/.exec(value.toLowerCase()) ?? [];
+    if (amount === undefined) throw new BadValue('write a size such as 512KiB, 64MiB or 1GiB');
+    const power = prefix === undefined ? 0 : 'kmg'.indexOf(prefix) + 1;
+    const bytes = Math.round(Number(amount) * (suffix === 'b' ? 1000 : 1024) ** power);
+    if (bytes < 1 || bytes > mostMiB * 2 ** 20) throw new BadValue(`write a size from 1B to ${mostMiB}MiB`);
+    return bytes;
+  };
+  return scalar(read, { type: ['string', 'integer'] });
 }
 
 export function oneOf<const Word extends string>(words: readonly Word[]) {

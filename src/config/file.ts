@@ -22,7 +22,7 @@ export interface ConfigFile {
   lineOf(path: KeyPath): number;
 }
 
-interface Slip {
+interface Mistake {
   offset: number;
   message: string;
 }
@@ -60,11 +60,11 @@ export function readConfigFile(name: string): ConfigFile {
   });
   const lineAt = (offset: number) => Math.max(1, lineCounter.linePos(offset).line);
 
-  // Whatever follows a syntax error is mostly its echo, so only the first is told.
+  // Later syntax errors are mostly caused by the first, so only that is reported.
   const offsets = new Map<string, number>();
-  const slip =
-    typingSlip(document, source) ?? syntaxSlip(document, source) ?? indexKeys(document.contents, [], offsets);
-  if (slip) throw new ConfigError([`${name}:${lineAt(slip.offset)}: ${slip.message}`]);
+  const mistake =
+    typingMistake(document, source) ?? syntaxMistake(document, source) ?? indexKeys(document.contents, [], offsets);
+  if (mistake) throw new ConfigError([`${name}:${lineAt(mistake.offset)}: ${mistake.message}`]);
   const lineOf = (path: KeyPath): number => {
     const offset = offsets.get(JSON.stringify(path));
     return offset === undefined && path.length > 0 ? lineOf(path.slice(0, -1)) : lineAt(offset ?? 0);
@@ -92,8 +92,8 @@ function readText(name: string): string {
   }
 }
 
-/** Slips that YAML would take as meant, or blame on something else. */
-function typingSlip(document: Document, source: string): Slip | undefined {
+/** Mistakes that the parser would accept, or report with a misleading message. */
+function typingMistake(document: Document, source: string): Mistake | undefined {
   const patterns: [RegExp, string][] = [
     [/^[ -]*(\w+:)?[\u00a0\u2000-\u200b\u3000]/m, 'this line has a no-break or wide space; use plain spaces'],
     [/^```/m, 'this line is a Markdown fence; remove it'],
@@ -104,24 +104,24 @@ function typingSlip(document: Document, source: string): Slip | undefined {
     if (offset >= 0) return { offset, message };
   }
 
-  let slip: Slip | undefined;
+  let mistake: Mistake | undefined;
   const anchors = new Set<string | undefined>();
   visit(document, {
     Node(_, node) {
       const offset = node.range?.[0] ?? 0;
       if (isAlias(node) && !anchors.has(node.source)) {
-        slip = { offset, message: 'put this value in quotes, since YAML reads a leading * as an alias' };
+        mistake = { offset, message: 'put this value in quotes, since YAML reads a leading * as an alias' };
       } else if (isScalar(node) && node.type === 'PLAIN' && /^[“”‘’„]|[“”‘’]$/.test(String(node.value))) {
-        slip = { offset, message: 'this line has curly quotes; use straight ones (")' };
+        mistake = { offset, message: 'this line has curly quotes; use straight ones (")' };
       }
       anchors.add(node.anchor);
-      return slip && visit.BREAK;
+      return mistake && visit.BREAK;
     },
   });
-  return slip;
+  return mistake;
 }
 
-function syntaxSlip(document: Document, source: string): Slip | undefined {
+function syntaxMistake(document: Document, source: string): Mistake | undefined {
   const error = document.errors[0] ?? document.warnings.find(({ code }) => code === 'TAG_RESOLVE_FAILED');
   if (!error) return undefined;
   const [offset] = error.pos;
@@ -132,7 +132,7 @@ function syntaxSlip(document: Document, source: string): Slip | undefined {
 }
 
 /** Notes where each key and list item starts, and finds a key that is given twice. */
-function indexKeys(node: unknown, path: KeyPath, offsets: Map<string, number>): Slip | undefined {
+function indexKeys(node: unknown, path: KeyPath, offsets: Map<string, number>): Mistake | undefined {
   if (!isCollection(node) || path.length === DEEPEST) return undefined;
   for (const [index, item] of node.items.entries()) {
     const [start, value] = isPair(item) ? [item.key, item.value] : [item, item];
@@ -143,8 +143,8 @@ function indexKeys(node: unknown, path: KeyPath, offsets: Map<string, number>): 
       return { offset, message: `${formatPath(here)}: is given twice; remove one, or start a new list item with "- "` };
     }
     offsets.set(id, offset);
-    const slip = indexKeys(value, here, offsets);
-    if (slip) return slip;
+    const mistake = indexKeys(value, here, offsets);
+    if (mistake) return mistake;
   }
   return undefined;
 }

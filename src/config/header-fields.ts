@@ -1,6 +1,5 @@
 import type { Upstream } from '../core/settings.ts';
-import { nearestWord } from './nearest.ts';
-import { BadValue } from './problem.ts';
+import { BadValue, nearestWord } from './problem.ts';
 
 /** The gateway sets these itself, or its HTTP client refuses them. */
 const RESERVED_HEADERS = new Set([

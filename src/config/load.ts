@@ -1,8 +1,8 @@
 import type { Settings } from '../core/settings.ts';
 import { conflictsIn } from './conflicts.ts';
-import { problemsOf } from './issues.ts';
 import { ConfigError, formatPath, type KeyPath, type Problem } from './problem.ts';
 import { resolveSettings } from './resolve.ts';
+import { problemsOf } from './schema-problems.ts';
 import { configSchema } from './schema.ts';
 import { type Environment, expandVariables, isMapping } from './variables.ts';
 
@@ -62,7 +62,7 @@ function check(raw: unknown, env: Environment, locate: (path: KeyPath) => Place)
     problems = [...conflictsIn(parsed.data, settings)];
     if (problems.length === 0) return settings;
   } else {
-    // A value that lacks its variable is wrong for that reason alone.
+    // Where a variable is missing, report only that, and not also the empty value that it left.
     const unexpanded = new Set(expansion.problems.map(({ path }) => path.join()));
     const others = problemsOf(parsed.error?.issues ?? []).filter(
       ({ path }) => !unexpanded.has(path.join()) && !unexpanded.has(path.slice(0, -1).join()),

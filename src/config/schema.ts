@@ -1,10 +1,22 @@
 import * as z from 'zod';
 import { WIRE_NAMES } from '../core/record.ts';
 import { readAddress, readOrigin, readRedisUrl, readUpstreamUrl } from './addresses.ts';
-import { boolean, decimal, duration, integer, list, mapping, oneOf, scalar, section, size, text } from './fields.ts';
+import {
+  boolean,
+  decimal,
+  duration,
+  integer,
+  list,
+  mapping,
+  OFF,
+  oneOf,
+  scalar,
+  section,
+  size,
+  text,
+} from './fields.ts';
 import { readHeaderName, readHeaderValue, readKey, readUpstreamKey } from './header-fields.ts';
 import { BadValue } from './problem.ts';
-import { isOff, readBoolean } from './units.ts';
 
 // The descriptions here are the user's reference: `npm run schema` copies them to the JSON Schema and the docs.
 
@@ -68,10 +80,7 @@ const upstream = z.strictObject(
       .describe(
         '`optional` takes `[DONE]` as proof of a whole chat answer. Only for providers that never send a finish reason, since it hides cuts that a relay closes with `[DONE]`.',
       ),
-    ask_usage: scalar(
-      (value) => (value.toLowerCase() === 'forward' ? 'forward' : readBoolean(value, 'true, false or forward')),
-      { enum: [true, false, 'forward'] },
-    )
+    ask_usage: boolean('forward')
       .prefault(false)
       .describe(
         '`true` asks for token counts on chat streams, and hides the extra chunk from a client that did not ask. `forward` passes that chunk on.',
@@ -119,7 +128,7 @@ const NEEDS_CLIENTS = 'list at least one client, as "- { name: webapp, key: ... 
 export const configSchema = z.strictObject(
   {
     listen: scalar(readAddress, address).prefault('127.0.0.1:8080').describe('The address that apps connect to.'),
-    admin: scalar((value) => (isOff(value) ? undefined : readAddress(value)), address)
+    admin: scalar((value) => (OFF.test(value) ? undefined : readAddress(value)), address)
       .prefault('127.0.0.1:9464')
       .describe('The address of `/metrics` and the status page, or `off`. It asks for no key, so keep it private.'),
     heartbeat: clock
@@ -130,10 +139,10 @@ export const configSchema = z.strictObject(
       .describe(
         'How long the response waits for the first output before a 200 goes out. Until then a failure is a real HTTP error. Left out, it equals `heartbeat`.',
       ),
-    cut_notice: scalar((value, untrimmed) => (isOff(value) ? undefined : untrimmed))
+    cut_notice: scalar((value, untrimmed) => (OFF.test(value) ? undefined : untrimmed))
       .prefault('\n\n[generation interrupted]')
       .describe('Text that ends a cut chat answer in apps that ignore errors, or `off`.'),
-    pad_json: boolean
+    pad_json: boolean()
       .prefault(false)
       .describe(
         'Keep a slow non-stream call alive with leading whitespace. A later failure then aborts the connection.',
@@ -147,7 +156,7 @@ export const configSchema = z.strictObject(
         .describe(
           'The least severe lines to write: `info`, `warn`, `error` or `silent`. `debug` adds nothing to `info`.',
         ),
-      samples: boolean
+      samples: boolean()
         .prefault(false)
         .describe(
           "Log upstreams' error messages, and the first 2 KiB of an attempt that failed before output. They may quote the prompt.",
@@ -173,10 +182,10 @@ export const configSchema = z.strictObject(
       max_wait: duration({ zero: true })
         .prefault('5s')
         .describe('The longest `Retry-After` to wait for. A longer one is passed to the client.'),
-      blank: boolean.prefault(true).describe('Ask once more when an answer stops normally with no output.'),
+      blank: boolean().prefault(true).describe('Ask once more when an answer stops normally with no output.'),
     }).describe('Asking again after a failure that came before any output.'),
     continue: section({
-      enabled: boolean
+      enabled: boolean()
         .prefault(false)
         .describe('Ask for the rest of a cut answer, inside the same response. Each such request is billed.'),
       below: decimal(1).prefault(0.3).describe('Continue only while `progress` is under this.'),

@@ -1,10 +1,9 @@
+import { parseDuration } from '../core/duration.ts';
 import { gatewayError, type ApiError } from '../core/errors.ts';
 import { headerValue, type HeaderMap } from '../core/headers.ts';
 import { quirksOf, type Quirks } from '../wires/quirks.ts';
 
 const CONTINUE_MODES = ['always', 'never', 'from-last'] as const;
-const DURATION = /^(\d+(?:\.\d+)?)\s*(ms|s|m|h)?$/;
-const MS_PER_UNIT: Readonly<Record<string, number>> = { ms: 1, s: 1000, m: 60_000, h: 3_600_000 };
 
 /** What one request's headers ask of its exchange. */
 export interface Preferences {
@@ -16,7 +15,7 @@ export interface Preferences {
 
 export function preferencesOf(headers: HeaderMap): Preferences | { refusal: ApiError } {
   const idle = headerValue(headers, 'x-streamward-idle-timeout');
-  const idleTimeout = idle === undefined ? Infinity : millisecondsOf(idle);
+  const idleTimeout = idle === undefined ? Infinity : parseDuration(idle, 's');
   if (!(idleTimeout > 0)) return refuse('x-streamward-idle-timeout must be a duration such as 90s');
 
   const expected = headerValue(headers, 'x-streamward-expected-tokens');
@@ -30,11 +29,6 @@ export function preferencesOf(headers: HeaderMap): Preferences | { refusal: ApiE
 
   const expectedTokens = expected === undefined ? undefined : Number(expected);
   return { quirks: quirksOf(headers), idleTimeout, expectedTokens, continue: mode };
-}
-
-function millisecondsOf(text: string): number {
-  const [, amount, unit = 's'] = DURATION.exec(text) ?? [];
-  return Number(amount) * (MS_PER_UNIT[unit] ?? NaN);
 }
 
 function refuse(detail: string): { refusal: ApiError } {

@@ -6,7 +6,7 @@ import { run } from '../../src/commands/doctor/index.ts';
 import { readOptions } from '../../src/commands/doctor/options.ts';
 import { checkReachable } from '../../src/commands/doctor/stream-checks.ts';
 import { follow } from '../../src/probe/trace.ts';
-import { UsageError } from '../../src/commands/usage.ts';
+import { UsageError } from '../../src/commands/flags.ts';
 import { causesIn, checkIn, doctor } from '../support/doctor.ts';
 import { gatewayTo } from '../support/gateway.ts';
 import { EVERY_WIRE, SCRIPTS, WORDS } from '../support/scripts.ts';

@@ -116,6 +116,8 @@ describe('clocks', () => {
 
   test.each([
     ['90s', 90 * SECOND],
+    ['90', 90 * SECOND],
+    ['1m30s', 90 * SECOND],
     ['2h', 10 * MINUTE],
   ])('x-streamward-idle-timeout: %s can only lower idle', (value, duration) => {
     const world = startExchange({ ...chat.request(), headers: { 'x-streamward-idle-timeout': value } });

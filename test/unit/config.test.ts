@@ -4,9 +4,8 @@ import { join } from 'node:path';
 import * as fc from 'fast-check';
 import { afterAll, describe, expect, it } from 'vitest';
 import { GENERATED } from '../../scripts/config-reference.ts';
-import { FLAGS, parseArguments, sourcesOf } from '../../src/commands/arguments.ts';
+import { FLAGS, HELP, parseArguments, sourcesOf } from '../../src/commands/arguments.ts';
 import { describeSettings } from '../../src/commands/check.ts';
-import { HELP } from '../../src/commands/help.ts';
 import { loadSettings, settingsFrom } from '../../src/config/load.ts';
 import { ConfigError } from '../../src/config/problem.ts';
 import { keyReference } from '../../src/config/reference.ts';
@@ -94,6 +93,7 @@ describe('values', () => {
     ['10min', 600_000],
     ['1h30m', 5_400_000],
     ['7d', 604_800_000],
+    ['1w', 604_800_000],
     ['OFF', Infinity],
   ])('reads the duration %s', (idle, milliseconds) => {
     expect(withKeys({ timeouts: { idle } }).timeouts.idle).toBe(milliseconds);

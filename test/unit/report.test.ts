@@ -6,10 +6,9 @@ import { gzipSync } from 'node:zlib';
 import * as fc from 'fast-check';
 import { afterAll, describe, expect, it, vi } from 'vitest';
 import { CutTimes } from '../../src/commands/report/clusters.ts';
-import { run } from '../../src/commands/report/index.ts';
+import { readSince, run } from '../../src/commands/report/index.ts';
 import { readLines } from '../../src/commands/report/lines.ts';
-import { readSince } from '../../src/commands/report/since.ts';
-import { UsageError } from '../../src/commands/usage.ts';
+import { UsageError } from '../../src/commands/flags.ts';
 import { attemptOf, recordOf } from '../support/records.ts';
 
 // Written by release 0.1. Users keep their logs, so this file never changes: a new format gets a new one beside it.
@@ -192,12 +191,12 @@ describe('--since', () => {
     });
   });
 
-  it.each(['1h30m', '1.5h', '2025-06-01 10:30', '2025-06-01T18:30+08:00', '2025-06-01 10:30:00 UTC'])(
+  it.each(['1h30m', '1.5h', '90 minutes', '2025-06-01 10:30', '2025-06-01T18:30+08:00', '2025-06-01 10:30:00 UTC'])(
     'reads %s',
     (text) => expect(readSince(text, NOON)).toBe(NOON - 90 * 60_000),
   );
 
-  it.each(['', '24', '1ms', '01/06/2025', '2025-02-30', '2025-13-01', 'yesterday'])('refuses "%s"', (text) => {
+  it.each(['', '24', '1ms', '1M', '01/06/2025', '2025-02-30', '2025-13-01', 'yesterday'])('refuses "%s"', (text) => {
     expect(() => readSince(text, NOON)).toThrow(UsageError);
   });
 });

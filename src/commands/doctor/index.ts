@@ -1,5 +1,5 @@
 import { outboundProxyProblems } from '../../upstream/outbound-proxy.ts';
-import { UsageError } from '../usage.ts';
+import { UsageError } from '../flags.ts';
 import { formatChecklist } from './checklist.ts';
 import { diagnose, type Diagnosis } from './diagnosis.ts';
 import { Examiner } from './examine.ts';

@@ -1,16 +1,14 @@
 import { validateHeaderName, validateHeaderValue } from 'node:http';
 import { unescape } from 'node:querystring';
-import { readUpstreamUrl } from '../../config/addresses.ts';
+import { basicTokenOf, readUpstreamUrl } from '../../config/addresses.ts';
 import { BadValue } from '../../config/problem.ts';
-import { basicTokenOf } from '../../config/secrets.ts';
-import { formatDuration, readDuration } from '../../config/units.ts';
 import type { Environment } from '../../config/variables.ts';
+import { formatDuration, parseDuration } from '../../core/duration.ts';
 import { LONGEST_PROBE_MS } from '../../probe/streams.ts';
 import type { Target as Address } from '../../probe/trace.ts';
 import { identify } from '../../wires/call.ts';
 import { isSampledWire, SAMPLES, type SampledWire } from '../../probe/samples.ts';
-import { parseFlags } from '../flags.ts';
-import { UsageError } from '../usage.ts';
+import { parseFlags, UsageError } from '../flags.ts';
 
 export const HELP = `Usage: streamward doctor URL [flags]
 
@@ -86,8 +84,12 @@ export function secretsOf({ base, login, key, headers }: Target): string[] {
 }
 
 function readTarget(label: string, url: string, key: string | undefined, headers: Target['headers']): Target {
-  const base = explained(label, () => readUpstreamUrl(url));
-  return { base, login: basicTokenOf(base), name: base.origin + base.pathname.replace(/\/$/, ''), key, headers };
+  try {
+    const base = readUpstreamUrl(url);
+    return { base, login: basicTokenOf(base), name: base.origin + base.pathname.replace(/\/$/, ''), key, headers };
+  } catch (error) {
+    throw error instanceof BadValue ? new UsageError(`${label}: ${error.message}`) : error;
+  }
 }
 
 function readKey(text: string | undefined): string | undefined {
@@ -116,17 +118,7 @@ function readWire(name: string | undefined, url: string): SampledWire {
 }
 
 function readPause(text: string): number {
-  const withUnit = /^[\d.]+$/.test(text) ? `${text}s` : text;
-  const ms = explained('--pause', () => readDuration(withUnit, { zero: true, off: true }));
-  if (ms === Infinity) return 0;
-  if (ms > LONGEST_PROBE_MS) throw new UsageError(`--pause: write at most ${formatDuration(LONGEST_PROBE_MS)}`);
-  return ms;
-}
-
-function explained<Value>(label: string, read: () => Value): Value {
-  try {
-    return read();
-  } catch (error) {
-    throw error instanceof BadValue ? new UsageError(`${label}: ${error.message}`) : error;
-  }
+  const ms = /^(off|false)$/i.test(text) ? 0 : Math.round(parseDuration(text, 's'));
+  if (ms <= LONGEST_PROBE_MS) return ms;
+  throw new UsageError(`--pause: write a duration such as 70s, at most ${formatDuration(LONGEST_PROBE_MS)}, or off`);
 }

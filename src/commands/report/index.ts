@@ -3,10 +3,9 @@ import { access, stat } from 'node:fs/promises';
 import { isatty } from 'node:tty';
 import { getSystemErrorMap } from 'node:util';
 import { escapeControls } from '../../core/controls.ts';
-import { parseFlags } from '../flags.ts';
-import { UsageError } from '../usage.ts';
+import { parseDuration } from '../../core/duration.ts';
+import { parseFlags, UsageError } from '../flags.ts';
 import { CHUNK_BYTES, readLines } from './lines.ts';
-import { readSince } from './since.ts';
 import { Tally } from './tally.ts';
 import { reportText } from './text.ts';
 
@@ -25,6 +24,7 @@ The exit code is 1 if a file could not be read to its end, or if no record was f
 
 const FLAGS = { since: { type: 'string' }, json: { type: 'boolean' }, help: { type: 'boolean', short: 'h' } } as const;
 const STDIN = '-';
+const MOMENT = /^(\d{4}-\d\d-\d\d)(?:[T ](\d\d:\d\d(?::\d\d(?:\.\d+)?)?) ?(Z|UTC|[+-]\d\d:?\d\d)?)?$/i;
 
 export async function run(args: string[]): Promise<number> {
   const { flags, positionals } = parseFlags('streamward report', FLAGS, args);
@@ -45,6 +45,20 @@ export async function run(args: string[]): Promise<number> {
   const report = tally.report();
   console.log(flags.json ? JSON.stringify(report, null, 2).replace(/[^\n]+/g, escapeControls) : reportText(report));
   return allRead ? 0 : 1;
+}
+
+/** The moment that `--since` names: a span before `now`, or an ISO date, in UTC like the log unless it says otherwise. */
+export function readSince(text: string, now: number): number {
+  const span = parseDuration(text);
+  // `1M` and `1ms` are more likely a month and a typo than what they would mean here.
+  if (span >= 0 && !/M|ms/.test(text)) return now - span;
+  const [, day = '', clock = '00:00', zone = 'Z'] = MOMENT.exec(text) ?? [];
+  const time = Date.parse(`${day}T${clock}${zone.replace(/utc|z/i, 'Z')}`);
+  // Date.parse takes 30 February for a day in March.
+  if (Number.isFinite(time) && new Date(day).toISOString().startsWith(day)) return time;
+  throw new UsageError(
+    '--since takes a span such as 30m, 12h or 7d, or a time such as 2025-06-01 or 2025-06-01T14:00+08:00',
+  );
 }
 
 async function isReadable(file: string): Promise<boolean> {

@@ -1,6 +1,5 @@
 import type * as z from 'zod';
-import { nearestWord } from './nearest.ts';
-import type { KeyPath, Problem } from './problem.ts';
+import { nearestWord, type KeyPath, type Problem } from './problem.ts';
 import { type KeyReference, keyReference } from './reference.ts';
 
 /** What other gateways and SDKs call our keys. */
@@ -28,7 +27,7 @@ export function problemsOf(issues: readonly z.core.$ZodIssue[], above: KeyPath =
     }
     if (issue.code === 'invalid_key') return problemsOf(issue.issues, path);
     if (issue.code === 'invalid_union') {
-      // The form that the user chose is the one whose faults lie inside it.
+      // If one form of the union failed only in its nested keys, the user meant that form.
       const chosen = issue.errors.find((form) => form.some((inner) => inner.path.length > 0));
       if (chosen) return problemsOf(chosen, path);
     }
@@ -46,8 +45,8 @@ function hintFor(unknown: string, path: KeyPath): string {
   const nearest = siblings.find((key) => key === OTHER_NAMES.get(spelling)) ?? nearestWord(spelling, siblings);
   if (nearest !== undefined) return `did you mean ${nearest}?`;
 
-  const homes = reference.filter((entry) => entry.key === unknown).map((entry) => entry.parent);
-  if (homes.length === 0) return `the keys here are ${siblings.join(', ')}`;
-  const places = homes.map((home) => (home === '' ? 'at the top level' : `under ${home}`));
+  const parents = reference.filter((entry) => entry.key === unknown).map((entry) => entry.parent);
+  if (parents.length === 0) return `the keys here are ${siblings.join(', ')}`;
+  const places = parents.map((above) => (above === '' ? 'at the top level' : `under ${above}`));
   return `it belongs ${places.join(' or ')}, so check its indentation`;
 }
