@@ -1,9 +1,9 @@
 import type { Observer, Vitals } from '../core/observer.ts';
 import type { Settings } from '../core/settings.ts';
-import { Log, type LineWriter } from './log.ts';
-import { Metrics, METRICS_CONTENT_TYPE } from './metrics.ts';
+import { createLog, type LineWriter } from './log.ts';
+import { createMetrics } from './metrics.ts';
 import { StatusBoard, type Status } from './status.ts';
-import { Totals } from './totals.ts';
+import { Stdout } from './stdout.ts';
 
 export interface TelemetryOptions {
   settings: Settings;
@@ -24,36 +24,28 @@ export interface Telemetry extends Observer {
 }
 
 export function createTelemetry({ settings, vitals, logTo }: TelemetryOptions): Telemetry {
-  const log = new Log(settings.log.level, logTo);
-  const totals = new Totals();
-  const metrics = new Metrics(totals, vitals, () => log.dropped);
+  const output = logTo ?? new Stdout();
+  const log = createLog(settings.log.level, output);
+  const metrics = createMetrics(vitals);
   const board = new StatusBoard(Date.now());
-  totals.configure(settings);
+  metrics.configure(settings);
 
   return {
     log: log.logger,
-    metricsContentType: METRICS_CONTENT_TYPE,
+    metricsContentType: metrics.contentType,
     record(record) {
       const now = Date.now();
       log.record(record, now);
-      // A rejoin repeats the outcome of an answer that has its own record.
-      if (record.follows !== undefined) {
-        totals.rejoins[record.outcome]++;
-        return;
-      }
-      totals.add(record, now);
-      metrics.observe(record);
+      metrics.record(record);
       board.add(record, now);
     },
-    heartbeat() {
-      totals.heartbeats++;
-    },
+    heartbeat: metrics.heartbeat,
     configure(reloaded) {
-      log.setLevel(reloaded.log.level);
-      totals.configure(reloaded);
+      log.logger.level = reloaded.log.level;
+      metrics.configure(reloaded);
     },
-    metrics: () => metrics.scrape(),
-    status: () => board.read(vitals, log.dropped, Date.now()),
-    close: () => log.close(),
+    metrics: () => metrics.scrape(output.dropped ?? 0),
+    status: () => board.read(vitals, output.dropped ?? 0, Date.now()),
+    close: async () => output.close?.(),
   };
 }

@@ -1,103 +1,122 @@
 import { collectDefaultMetrics, Counter, Gauge, Histogram, Registry } from 'prom-client';
 import type { Vitals } from '../core/observer.ts';
-import { OUTCOMES, type ExchangeRecord, type Outcome } from '../core/record.ts';
-import type { OutcomeCounts, Totals } from './totals.ts';
-
-export const METRICS_CONTENT_TYPE: string = Registry.PROMETHEUS_CONTENT_TYPE;
+import { WIRE_NAMES, type ExchangeRecord, type Outcome } from '../core/record.ts';
+import type { Settings } from '../core/settings.ts';
+import { ModelLabels, OTHER_MODEL } from './labels.ts';
 
 const SECONDS = [0.05, 0.1, 0.25, 0.5, 1, 2, 5, 10, 15, 20, 30, 45, 60, 90, 120, 180, 300, 600, 900, 1800];
-/** These are shown from zero, because `rate()` can't see the failure with which a series begins. */
 const ALERTED: readonly Outcome[] = ['complete', 'truncated', 'empty', 'timeout', 'upstream_error'];
 
-type Labels = Record<string, string>;
-type Sample = (value: number, labels?: Labels) => void;
+/** A counter's series, as a tree of label values. prom-client checks and joins labels at each increase, which is slow. */
+class Count {
+  value = 0;
+  readonly below = new Map<string, Count>();
 
-/** One gateway's Prometheus metrics. */
-export class Metrics {
-  private readonly registry = new Registry();
-  private readonly firstOutput = this.histogram('first_output_seconds', "Time to a stream's first output.");
-  private readonly maxGap = this.histogram('max_gap_seconds', "The upstream's longest silence within a stream.");
-  private readonly duration = this.histogram('request_duration_seconds', 'Time from request to end of exchange.');
-
-  constructor(totals: Totals, vitals: Vitals, droppedLines: () => number) {
-    this.counter('requests_total', 'Exchanges that have ended.', ['wire', 'model', 'outcome'], (sample) => {
-      for (const [model, { requests }] of totals.models) {
-        for (const [wire, counts] of requests) sampleOutcomes(sample, counts, { wire, model });
-      }
-    });
-    this.counter('attempts_total', 'Requests made to upstreams.', ['upstream', 'outcome'], (sample) => {
-      for (const [upstream, counts] of totals.attempts) sampleOutcomes(sample, counts, { upstream });
-    });
-    this.counter('tokens_total', 'Tokens as upstreams reported them.', ['client', 'model', 'direction'], (sample) => {
-      for (const [model, { tokens }] of totals.models) {
-        for (const [client, { input, output }] of tokens) {
-          sample(input, { client, model, direction: 'input' });
-          sample(output, { client, model, direction: 'output' });
-        }
-      }
-    });
-    this.counter('continuations_total', 'Exchanges that asked for the rest of a cut answer.', ['result'], (sample) => {
-      for (const [result, count] of Object.entries(totals.continuations)) sample(count, { result });
-    });
-    this.counter('rejoins_total', 'Requests that followed a resumable stream.', ['outcome'], (sample) =>
-      sampleOutcomes(sample, totals.rejoins, {}),
-    );
-    this.counter('heartbeats_total', 'Heartbeats sent to clients.', [], (sample) => sample(totals.heartbeats));
-    this.counter('unparsed_events_total', 'Events passed on without being understood.', [], (sample) =>
-      sample(totals.unparsedEvents),
-    );
-    this.counter('log_dropped_lines_total', 'Log lines that stdout did not take.', [], (sample) =>
-      sample(droppedLines()),
-    );
-
-    this.gauge('active_streams', 'Streams in progress.', [], (sample) => sample(vitals.activeStreams()));
-    this.gauge('active_requests', 'Exchanges in progress, streaming or not.', [], (sample) =>
-      sample(vitals.activeExchanges()),
-    );
-    this.gauge('buffered_bytes', 'Bytes held against limits.buffered.', [], (sample) => sample(vitals.bufferedBytes()));
-    this.gauge('upstream_up', 'Whether an upstream is healthy (1) or not (0).', ['upstream'], (sample) => {
-      for (const { name, up } of vitals.upstreams()) sample(up ? 1 : 0, { upstream: name });
-    });
+  of(label: string): Count {
+    return this.below.getOrInsertComputed(label, () => new Count());
   }
 
-  observe({ stream, duration_ms, first_output_ms, max_gap_ms }: ExchangeRecord): void {
-    this.duration.observe(duration_ms / 1000);
-    // A whole answer's first output is its last, which says nothing of how soon streams begin.
-    if (!stream) return;
-    if (first_output_ms !== null) this.firstOutput.observe(first_output_ms / 1000);
-    if (max_gap_ms !== null) this.maxGap.observe(max_gap_ms / 1000);
-  }
-
-  scrape(): Promise<string> {
-    return Registry.merge([this.registry, processMetrics()]).metrics();
-  }
-
-  private named(name: string, help: string) {
-    return { name: `streamward_${name}`, help, registers: [this.registry] };
-  }
-
-  private histogram(name: string, help: string): Histogram {
-    return new Histogram({ ...this.named(name, help), buckets: SECONDS });
-  }
-
-  private counter(name: string, help: string, labelNames: string[], read: (sample: Sample) => void): void {
-    const counter: Counter = new Counter({ ...this.named(name, help), labelNames, collect: () => fill(counter, read) });
-  }
-
-  private gauge(name: string, help: string, labelNames: string[], read: (sample: Sample) => void): void {
-    const gauge: Gauge = new Gauge({ ...this.named(name, help), labelNames, collect: () => fill(gauge, read) });
+  copyTo(counter: Counter, [name, ...rest]: string[], labels?: Record<string, string>): void {
+    if (!labels) counter.reset();
+    if (name === undefined) counter.inc(labels ?? {}, this.value);
+    else for (const [label, count] of this.below) count.copyTo(counter, rest, { ...labels, [name]: label });
   }
 }
 
-function fill(metric: Counter | Gauge, read: (sample: Sample) => void): void {
-  metric.reset();
-  read((value, labels = {}) => metric.inc(labels, value));
+/** One gateway's Prometheus metrics. To add one, declare it here, and update it in `record` or `scrape`. */
+export function createMetrics(vitals: Vitals) {
+  const registry = new Registry();
+  const named = (name: string, help: string) => ({ name: `streamward_${name}`, help, registers: [registry] });
+  const counter = (name: string, help: string, labelNames: string[] = []) => {
+    const count = new Count();
+    const metric: Counter = new Counter({
+      ...named(name, help),
+      labelNames,
+      collect: () => count.copyTo(metric, labelNames),
+    });
+    return count;
+  };
+  const gauge = (name: string, help: string, labelNames: string[] = []) =>
+    new Gauge({ ...named(name, help), labelNames });
+  const histogram = (name: string, help: string) => new Histogram({ ...named(name, help), buckets: SECONDS });
+
+  const requests = counter('requests_total', 'Exchanges that have ended.', ['wire', 'model', 'outcome']);
+  const attempts = counter('attempts_total', 'Requests made to upstreams.', ['upstream', 'outcome']);
+  const tokens = counter('tokens_total', 'Tokens as upstreams reported them.', ['client', 'model', 'direction']);
+  const continued = counter('continuations_total', 'Exchanges that asked for the rest of a cut answer.', ['result']);
+  const rejoins = counter('rejoins_total', 'Requests that followed a resumable stream.', ['outcome']);
+  const heartbeats = counter('heartbeats_total', 'Heartbeats sent to clients.');
+  const unparsedEvents = counter('unparsed_events_total', 'Events passed on without being understood.');
+  const droppedLines = counter('log_dropped_lines_total', 'Log lines that stdout did not take.');
+  const activeStreams = gauge('active_streams', 'Streams in progress.');
+  const activeRequests = gauge('active_requests', 'Exchanges in progress, streaming or not.');
+  const bufferedBytes = gauge('buffered_bytes', 'Bytes held against limits.buffered.');
+  const upstreamUp = gauge('upstream_up', 'Whether an upstream is healthy (1) or not (0).', ['upstream']);
+  const firstOutput = histogram('first_output_seconds', "Time to a stream's first output.");
+  const maxGap = histogram('max_gap_seconds', "The upstream's longest silence within a stream.");
+  const duration = histogram('request_duration_seconds', 'Time from request to end of exchange.');
+
+  const models = new ModelLabels();
+  for (const wire of WIRE_NAMES) byOutcome(requests.of(wire).of(OTHER_MODEL));
+  for (const result of ['completed', 'cut_again', 'failed', 'abandoned']) continued.of(result);
+  byOutcome(rejoins);
+
+  return {
+    contentType: registry.contentType,
+    heartbeat: () => heartbeats.value++,
+
+    configure(settings: Settings): void {
+      models.configure(settings);
+      for (const { name } of settings.upstreams) byOutcome(attempts.of(name));
+    },
+
+    record(record: ExchangeRecord): void {
+      const { wire, outcome, input_tokens, output_tokens } = record;
+      // A rejoin repeats the outcome of an answer that has its own record.
+      if (record.follows !== undefined) {
+        rejoins.of(outcome).value++;
+        return;
+      }
+
+      const model = models.of(record);
+      byOutcome(requests.of(wire).of(model)).of(outcome).value++;
+      for (const { upstream, outcome } of record.attempts) attempts.of(upstream).of(outcome).value++;
+      if (record.attempts.some((attempt) => attempt.continuation)) continued.of(resultOf(record)).value++;
+      unparsedEvents.value += record.unparsed_events;
+      if (input_tokens !== null || output_tokens !== null) {
+        const client = record.client ?? 'anonymous';
+        const pair = tokens.of(client).of(models.forClient(client, model));
+        pair.of('input').value += input_tokens ?? 0;
+        pair.of('output').value += output_tokens ?? 0;
+      }
+      duration.observe(record.duration_ms / 1000);
+      // A JSON answer's first output is its last, which says nothing of how soon streams begin.
+      if (record.stream && record.first_output_ms !== null) firstOutput.observe(record.first_output_ms / 1000);
+      if (record.stream && record.max_gap_ms !== null) maxGap.observe(record.max_gap_ms / 1000);
+    },
+
+    scrape(droppedLogLines: number): Promise<string> {
+      droppedLines.value = droppedLogLines;
+      activeStreams.set(vitals.activeStreams());
+      activeRequests.set(vitals.activeExchanges());
+      bufferedBytes.set(vitals.bufferedBytes());
+      upstreamUp.reset();
+      for (const { name, up } of vitals.upstreams()) upstreamUp.set({ upstream: name }, Number(up));
+      return Registry.merge([registry, processMetrics()]).metrics();
+    },
+  };
 }
 
-function sampleOutcomes(sample: Sample, counts: OutcomeCounts, labels: Labels): void {
-  for (const outcome of OUTCOMES) {
-    if (counts[outcome] > 0 || ALERTED.includes(outcome)) sample(counts[outcome], { ...labels, outcome });
-  }
+/** Starts the alerted outcomes at zero, because `rate()` misses the increase with which a series begins. */
+function byOutcome(count: Count): Count {
+  if (count.below.size === 0) for (const outcome of ALERTED) count.of(outcome);
+  return count;
+}
+
+function resultOf({ outcome, continued }: ExchangeRecord): string {
+  if (outcome === 'complete') return 'completed';
+  if (outcome === 'client_gone' || outcome === 'shutdown') return 'abandoned';
+  return continued ? 'cut_again' : 'failed';
 }
 
 /** `promtool` rejects the first three, gauges named like counters. The others are nonsense on a first scrape. */

@@ -4,24 +4,20 @@ import type { Json, JsonObject } from '../core/json.ts';
 import type { AttemptRecord, ExchangeRecord } from '../core/record.ts';
 import { seconds } from '../core/wording.ts';
 
-type Style = 'dim' | 'green' | 'yellow' | 'red';
-type Paint = (style: Style, text: string) => string;
-
-const LEVEL_STYLES: Record<string, Style> = { warn: 'yellow', error: 'red' };
+const LEVEL_STYLES: Record<string, 'yellow' | 'red'> = { warn: 'yellow', error: 'red' };
 const INDENT = ' '.repeat(9);
 
 /** A JSON log line as a person would rather read it. */
-export function prettyLine(json: string, colours: boolean): string {
-  const paint: Paint = colours ? (style, text) => styleText(style, text) : (_style, text) => text;
+export function prettyLine(json: string): string {
   const { level, time, msg, ...fields } = JSON.parse(json) as { level: string; time: string; msg?: string };
   const text =
     msg === 'exchange'
-      ? describeExchange(fields as ExchangeRecord, paint)
-      : `${paint(LEVEL_STYLES[level] ?? 'dim', level)} ${escapeControls(msg ?? '')}${paint('dim', describeFields(fields))}`;
-  return `${paint('dim', new Date(time).toTimeString().slice(0, 8))} ${text}\n`;
+      ? describeExchange(fields as ExchangeRecord)
+      : `${styleText(LEVEL_STYLES[level] ?? 'dim', level)} ${escapeControls(msg ?? '')}${styleText('dim', describeFields(fields))}`;
+  return `${styleText('dim', new Date(time).toTimeString().slice(0, 8))} ${text}\n`;
 }
 
-function describeExchange(record: ExchangeRecord, paint: Paint): string {
+function describeExchange(record: ExchangeRecord): string {
   const { outcome, attempts } = record;
   const style = outcome === 'complete' ? 'green' : outcome === 'client_gone' ? 'yellow' : 'red';
   const subject = record.model ?? `${record.method} ${record.path}`;
@@ -37,15 +33,15 @@ function describeExchange(record: ExchangeRecord, paint: Paint): string {
     record.client && `client ${escapeControls(record.client)}`,
   ].filter(Boolean);
   const summary = [
-    paint(style, outcome.padEnd('upstream_error'.length)),
+    styleText(style, outcome.padEnd('upstream_error'.length)),
     record.status,
     record.wire,
     escapeControls(record.upstream === null ? subject : `${subject} → ${record.upstream}`),
     ` ${facts.join(', ')} `,
-    paint('dim', escapeControls(record.request_id)),
+    styleText('dim', escapeControls(record.request_id)),
   ].join(' ');
   const details = attempts.some((attempt) => attempt.cause !== null) ? attempts.map(describeAttempt) : [];
-  return [summary, ...details.map((detail) => paint('dim', detail))].join(`\n${INDENT}`);
+  return [summary, ...details.map((detail) => styleText('dim', detail))].join(`\n${INDENT}`);
 }
 
 function describeAttempt(attempt: AttemptRecord, index: number): string {

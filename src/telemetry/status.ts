@@ -1,46 +1,37 @@
-import type { LiveExchange, UpstreamHealth, Vitals } from '../core/observer.ts';
+import { noOutcomes } from '../core/counts.ts';
+import type { Vitals } from '../core/observer.ts';
 import type { ExchangeRecord } from '../core/record.ts';
-import { History, type HistoryView } from './history.ts';
-import { noOutcomes, type OutcomeCounts } from './totals.ts';
+import { History } from './history.ts';
 
 const LIVE_SHOWN = 50;
-/** Each kind has its own room. Refusals and rescues can be many, and must not push real failures off the page. */
+/** Each kind has its own limit. Refusals and rescues can be many, and must not push real failures off the page. */
 const RECENT_SHOWN = { failed: 25, rescued: 10, refused: 5 };
 const MAX_TEXT = 500;
 
 export type RecentFailure = ExchangeRecord & { time: number };
 
 /** Everything on the status page. Times are milliseconds since 1970. */
-export interface Status extends Omit<HistoryView, 'attempts'> {
-  now: number;
-  started_at: number;
-  active_streams: number;
-  active_requests: number;
-  buffered_bytes: number;
-  dropped_log_lines: number;
-  /** The oldest exchanges in progress. */
-  live: LiveExchange[];
-  upstreams: (UpstreamHealth & { attempts: OutcomeCounts })[];
-  /** Exchanges that failed or had a failed attempt, newest first. */
-  failures: RecentFailure[];
-}
+export type Status = ReturnType<StatusBoard['read']>;
 
 /** As text, since a record's strings may be slices that would keep a whole request body alive. */
-interface Kept {
+interface StoredRecord {
   time: number;
   json: string;
 }
 
 /** Remembers what the status page shows. */
 export class StatusBoard {
-  private readonly history: History;
-  private readonly recent: Record<keyof typeof RECENT_SHOWN, Kept[]> = { failed: [], rescued: [], refused: [] };
+  private readonly startedAt: number;
+  private readonly history = new History();
+  private readonly recent: Record<keyof typeof RECENT_SHOWN, StoredRecord[]> = { failed: [], rescued: [], refused: [] };
 
   constructor(now: number) {
-    this.history = new History(now);
+    this.startedAt = now;
   }
 
   add(record: ExchangeRecord, now: number): void {
+    // A rejoin repeats the outcome of an answer that has its own record.
+    if (record.follows !== undefined) return;
     this.history.add(record, now);
     const { outcome, attempts } = record;
     if ((outcome === 'complete' || outcome === 'client_gone') && attempts.length <= 1) return;
@@ -49,11 +40,11 @@ export class StatusBoard {
     if (kept.unshift({ time: now, json: JSON.stringify(record) }) > RECENT_SHOWN[kind]) kept.pop();
   }
 
-  read(vitals: Vitals, droppedLines: number, now: number): Status {
-    const { attempts, ...history } = this.history.view(now);
+  read(vitals: Vitals, droppedLines: number, now: number) {
+    const { attempts, ...history } = this.history.view(now, now - this.startedAt);
     return {
       now,
-      started_at: this.history.startedAt,
+      started_at: this.startedAt,
       active_streams: vitals.activeStreams(),
       active_requests: vitals.activeExchanges(),
       buffered_bytes: vitals.bufferedBytes(),
@@ -63,6 +54,7 @@ export class StatusBoard {
       upstreams: vitals
         .upstreams()
         .map((health) => ({ ...excerpt(health), attempts: attempts.get(health.name) ?? noOutcomes() })),
+      /** Exchanges that failed or had a failed attempt, newest first. */
       failures: Object.values(this.recent)
         .flat()
         .sort((a, b) => b.time - a.time)

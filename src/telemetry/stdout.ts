@@ -15,10 +15,11 @@ interface Batch {
 
 /**
  * Writes lines to stdout in batches. It never blocks the streams: when the reader falls far behind, lines are dropped.
- * pino's own destination would, at exit, wait for ever on a reader that has stopped.
+ * pino's destination and `fs.Utf8Stream` sleep 100 ms on a full pipe, which caps a busy log at under 1 MB a second.
  */
 export class Stdout {
   dropped = 0;
+  readonly isTerminal = process.stdout.isTTY;
   /** Asking Node for stdout also puts a pipe into non-blocking mode, except on Windows. */
   private readonly fd = process.stdout.fd;
   private readonly nonBlocking = isPipe(this.fd) && process.platform !== 'win32';
@@ -42,7 +43,7 @@ export class Stdout {
     else this.flushIn(BATCH_MS);
   }
 
-  /** Resolves when all is written, or when the reader has had its time. */
+  /** Resolves when all is written, or after the deadline if the reader is blocked. */
   close(): Promise<void> {
     return (this.closing ??= new Promise((resolve) => {
       const deadline = setTimeout(resolve, CLOSE_DEADLINE_MS);

@@ -1,9 +1,8 @@
 import { describe, expect, it, onTestFinished, vi } from 'vitest';
 import { settingsFrom } from '../../src/config/load.ts';
 import { createTelemetry } from '../../src/telemetry/index.ts';
-import { MAX_LEARNED_MODELS } from '../../src/telemetry/model-labels.ts';
+import { MAX_LEARNED_MODELS, MAX_TOKEN_PAIRS } from '../../src/telemetry/labels.ts';
 import { prettyLine } from '../../src/telemetry/pretty.ts';
-import { MAX_TOKEN_PAIRS } from '../../src/telemetry/totals.ts';
 import { attemptOf, recordOf } from '../support/records.ts';
 
 const MINUTE = 60_000;
@@ -23,7 +22,8 @@ const settingsWith = ({ models, ...more } = {}) =>
 
 function start(config) {
   vi.useFakeTimers({ toFake: ['Date'], now: Date.UTC(2025, 5, 1) });
-  onTestFinished(() => vi.useRealTimers());
+  vi.stubEnv('FORCE_COLOR', '0');
+  onTestFinished(() => vi.useRealTimers().unstubAllEnvs());
   const lines = [];
   const logTo = { write: (line) => lines.push(line) };
   const telemetry = createTelemetry({ settings: settingsWith(config), vitals, logTo });
@@ -69,7 +69,7 @@ describe('the log', () => {
     expect(telemetry.lines.join('')).not.toMatch(CONTROLS);
     expect(JSON.parse(telemetry.lines[0]).model).toBe(HOSTILE);
 
-    const [exchange, message] = telemetry.lines.map((line) => prettyLine(line, false));
+    const [exchange, message] = telemetry.lines.map((line) => prettyLine(line));
     expect(exchange + message).not.toMatch(CONTROLS);
     expect(exchange.split('\n')).toEqual([
       expect.stringMatching(/^[\d:]{8} complete +200 chat a\\u001b.*forged → main +900ms, first output 300ms +r1$/),
@@ -142,29 +142,17 @@ describe('metrics', () => {
     expect(await telemetry.models()).toEqual(new Set(['other', 'none', 'listed', '通义千问']));
   });
 
-  it('keep real models in when an upstream answers to any name', async () => {
+  it('stay bounded when an upstream answers to any name, and still count every request', async () => {
     const telemetry = start({ models: ['listed', '*'] });
-    telemetry.add({ model: 'early' }, 5);
-    for (let minute = 0; minute < 3; minute++) {
-      telemetry.add((index) => ({ model: index % 50 === 49 ? 'late' : `junk-${minute}-${index}` }), 2000);
-      vi.advanceTimersByTime(MINUTE);
-    }
-    telemetry.add({ model: 'listed' });
-    const models = await telemetry.models();
-    expect([...models]).toEqual(expect.arrayContaining(['early', 'late', 'listed']));
-    expect(models.size).toBe(MAX_LEARNED_MODELS + 2);
-  });
-
-  it("give a quiet client's model a place that a busy client holds, one place a minute", async () => {
-    const telemetry = start();
-    telemetry.add((index) => ({ client: 'busy', model: `junk-${index % 200}` }), 4000);
-    telemetry.add((index) => ({ client: 'quiet', model: `real-${index}` }), 3);
-    const real = async () => [...(await telemetry.models())].filter((model) => model.startsWith('real'));
-    for (const expected of [1, 2, 3]) {
-      vi.advanceTimersByTime(MINUTE);
-      telemetry.add((index) => ({ client: 'quiet', model: `real-${index}` }), 3);
-      expect(await real()).toHaveLength(expected);
-    }
+    telemetry.add({ model: 'early' });
+    telemetry.add((index) => ({ model: `junk-${index}` }), 2000);
+    for (const model of ['early', 'listed']) telemetry.add({ model });
+    expect((await telemetry.models()).size).toBe(MAX_LEARNED_MODELS + 2);
+    expect(await telemetry.series()).toMatchObject({
+      'requests_total{wire="chat",model="early",outcome="complete"}': 2,
+      'requests_total{wire="chat",model="listed",outcome="complete"}': 1,
+      'requests_total{wire="chat",model="other",outcome="complete"}': 2001 - MAX_LEARNED_MODELS,
+    });
   });
 
   it('bound the token series and lose no tokens by it', async () => {
@@ -226,5 +214,5 @@ it('counts an answer once, however many rejoin it', async () => {
   expect(await telemetry.series()).toEqual({ ...before.series, 'rejoins_total{outcome="truncated"}': 3 });
   expect(telemetry.status()).toEqual(before.status);
   expect(telemetry.lines).toHaveLength(4);
-  expect(prettyLine(telemetry.lines[3], false)).toContain('rejoined r1');
+  expect(prettyLine(telemetry.lines[3])).toContain('rejoined r1');
 });

@@ -1,80 +1,55 @@
-/** A bin is 0.5% of the time plus this, since a timer is off by a little and by a share: 30 ms at 1 s, 0.3 s at 60 s. */
+// Finds times at which many cuts fall together. Faults come at any time, but a hop's timeout always at the same one.
+import type { Outcome } from '../../core/record.ts';
+import type { LoggedExchange } from './records.ts';
+
+/** A bin is 0.5% of the time plus this, since timers are imprecise: 30 ms wide at 1 s, and 0.3 s wide at 60 s. */
 const SLACK_MS = 5000;
 const BIN_GROWTH = Math.log(1.005);
-/** Ordinary cuts bunch up near zero, and nobody sets a timeout there. */
-const SHORTEST_TIMEOUT_MS = 500;
-/** Windows in bins. The wide one is for long timers that start a second or two apart from ours. */
+/**
+ * Widths are in bins. Ordinary cuts are dense near zero, where nobody sets a timeout. The wide window is for long
+ * timers that start a second or two apart from ours.
+ */
 const WINDOWS = [
-  { width: 4, fromMs: SHORTEST_TIMEOUT_MS },
-  { width: 12, fromMs: 10_000 },
+  { width: 4, fromMs: 500, fewest: 3 },
+  { width: 12, fromMs: 10_000, fewest: 7 },
 ];
-/** How many windows on each side show what is usual there. */
-const SURROUNDINGS = 5;
-/** The odds against chance alone making a cluster anywhere. */
-const ODDS = 100;
-const FEWEST_CUTS = 3;
+/** A cluster holds its window's `fewest` cuts, plus this many times what is usual there. */
+const TIMES_USUAL = 5;
+/** What is usual is the mean of this many windows, on the side that has more cuts. */
+const SIDE = 5;
+const MAX_UPSTREAMS = 100;
+/** What a proxy answers when its own timer runs out; 524 is Cloudflare's. */
+const HOP_STATUSES = [408, 502, 504, 524];
 
-export interface Peak {
-  /** The mean of its cuts. */
-  at_ms: number;
-  count: number;
-  /** All the cuts that were looked at. */
-  out_of: number;
-}
-
-/** The times at which cuts came. Faults fall anywhere, but a timeout always falls at the same place. */
+/** A histogram of the times at which cuts came. */
 export class CutTimes {
   private readonly bins = new Map<number, { count: number; sum: number }>();
   private total = 0;
 
   add(ms: number | undefined): void {
     if (ms === undefined) return;
-    const index = Math.floor(Math.log1p(ms / SLACK_MS) / BIN_GROWTH);
-    const bin = this.bins.get(index) ?? { count: 0, sum: 0 };
+    const bin = this.bins.getOrInsert(Math.floor(Math.log1p(ms / SLACK_MS) / BIN_GROWTH), { count: 0, sum: 0 });
     bin.count++;
     bin.sum += ms;
-    this.bins.set(index, bin);
     this.total++;
   }
 
-  peaks(): Peak[] {
-    const windows = WINDOWS.flatMap(({ width, fromMs }) =>
-      [...this.bins.keys()]
-        .map((start) => ({ start, width, ...this.within(start, width) }))
-        .filter(({ start, count, sum }) => sum / count >= fromMs && this.standsOut(start, width, count)),
+  peaks(): { at_ms: number; count: number; out_of: number }[] {
+    const windows = WINDOWS.flatMap(({ width, fromMs, fewest }) =>
+      [...this.bins.keys()].flatMap((start) => {
+        const { count, sum } = this.within(start, width);
+        const sides = [start - SIDE * width, start + width].map((from) => this.within(from, SIDE * width).count);
+        const excess = count - (TIMES_USUAL * Math.max(...sides)) / SIDE;
+        return excess >= fewest && sum / count >= fromMs ? [{ start, width, count, sum, excess }] : [];
+      }),
     );
-    // Many windows cover each peak. The best one holds the most cuts beyond what is usual for its width.
-    const excess = ({ start, width, count }: (typeof windows)[number]) => count - 2 * this.usual(start, width);
+    // Many windows cover each peak, and the one that stands out most is kept.
     const chosen: typeof windows = [];
-    for (const window of windows.sort((a, b) => excess(b) - excess(a))) {
+    for (const window of windows.sort((a, b) => b.excess - a.excess)) {
       const near = chosen.some(({ start, width }) => Math.abs(start - window.start) < width + window.width);
       if (!near) chosen.push(window);
     }
     return chosen.map(({ count, sum }) => ({ at_ms: Math.round(sum / count), count, out_of: this.total }));
-  }
-
-  private standsOut(start: number, width: number, count: number): boolean {
-    if (count < FEWEST_CUTS) return false;
-    // The top of a broad hump, such as answers of a usual length, is no peak.
-    const beside = Math.max(this.within(start - width, width).count, this.within(start + width, width).count);
-    if (count < 2 * beside || count < 3 * this.usual(start, width)) return false;
-    // Chernoff's bound on so many of the nearby cuts falling in this one window, allowing for all the windows tried.
-    const { bins, count: nearby } = this.around(start, width);
-    const surprise = (seen: number, share: number) => (seen === 0 ? 0 : seen * Math.log(seen / (nearby * share)));
-    const share = width / bins;
-    return surprise(count, share) + surprise(nearby - count, 1 - share) > Math.log(ODDS * this.bins.size);
-  }
-
-  /** The cuts that a window would hold if it were like its surroundings. */
-  private usual(start: number, width: number): number {
-    const { bins, count } = this.around(start, width);
-    return ((count - this.within(start, width).count) * width) / (bins - width);
-  }
-
-  private around(start: number, width: number): { bins: number; count: number } {
-    const from = Math.max(start - SURROUNDINGS * width, 0);
-    const bins = start + (SURROUNDINGS + 1) * width - from;
-    return { bins, count: this.within(from, bins).count };
   }
 
   private within(start: number, width: number): { count: number; sum: number } {
@@ -86,4 +61,63 @@ export class CutTimes {
     }
     return found;
   }
+}
+
+export type Cluster = ReturnType<CutTimes['peaks']>[number] & {
+  /** Whether the hop lies between the clients and the gateway, or between the gateway and `upstream`. */
+  side: 'client' | 'upstream';
+  upstream: string | null;
+  measure: 'silence' | 'duration';
+};
+
+/** The times of cuts on each upstream, and of clients' departures. */
+export class Clusters {
+  /** By upstream; null is the clients' side. */
+  private readonly times = new Map<string | null, Record<Cluster['measure'], CutTimes>>();
+
+  add({ outcome, upstream, attempts, silenceMs, durationMs, rejoin }: LoggedExchange): void {
+    if (outcome === 'client_gone') {
+      this.timesOf(null)?.silence.add(silenceMs);
+      this.timesOf(null)?.duration.add(durationMs);
+    }
+    // A rejoin repeats the cut of an answer that has its own record.
+    if (rejoin) return;
+    if (isCut(outcome)) this.timesOf(upstream ?? attempts.at(-1)?.upstream)?.silence.add(silenceMs);
+    // A hop's timer starts with each attempt, and failover may have hidden the cut from the client.
+    for (const { upstream, outcome, cause, status = 0, durationMs } of attempts) {
+      const byHop = isCut(outcome) || cause === 'unreachable' || (cause === 'status' && HOP_STATUSES.includes(status));
+      if (byHop && cause !== 'blank') this.timesOf(upstream)?.duration.add(durationMs);
+    }
+  }
+
+  find(): Cluster[] {
+    const found = [...this.times].flatMap(([upstream, times]) =>
+      (['silence', 'duration'] as const).flatMap((measure) =>
+        times[measure]
+          .peaks()
+          .map((peak): Cluster => ({ side: upstream === null ? 'client' : 'upstream', upstream, measure, ...peak })),
+      ),
+    );
+    return found
+      .filter((cluster) => !found.some((other) => isSameTimer(cluster, other)))
+      .sort((a, b) => b.count - a.count);
+  }
+
+  private timesOf(upstream: string | null | undefined) {
+    if (upstream === undefined) return undefined;
+    if (upstream !== null && this.times.size >= MAX_UPSTREAMS) return this.times.get(upstream);
+    return this.times.getOrInsertComputed(upstream, () => ({ silence: new CutTimes(), duration: new CutTimes() }));
+  }
+}
+
+/** One timer can show as a cluster of silences and as one of durations. Only the larger is reported. */
+function isSameTimer(cluster: Cluster, of: Cluster): boolean {
+  if (cluster.upstream !== of.upstream || cluster.measure === of.measure || cluster.count >= of.count) return false;
+  const [silence, duration] = cluster.measure === 'silence' ? [cluster, of] : [of, cluster];
+  return silence.at_ms <= duration.at_ms * 1.01 && duration.at_ms <= silence.at_ms * 1.25;
+}
+
+/** A `timeout` is left out: it comes from the gateway's own timeouts, and its cause names which. */
+function isCut(outcome: Outcome): boolean {
+  return outcome === 'truncated' || outcome === 'empty';
 }

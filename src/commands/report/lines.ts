@@ -36,7 +36,7 @@ export async function readLines(input: Readable, onLine: (line: string) => void)
       openBytes += chunk.copy(open, openBytes, start);
       done();
     },
-    // Never pushing back leaves nothing queued in gunzip, which discards its queue when a file is cut short.
+    // With no backpressure nothing waits in gunzip, which discards what it holds when a file is cut short.
     highWaterMark: 4 * CHUNK_BYTES,
   });
 

@@ -2,33 +2,7 @@ import { asCount, asObject, asText, objectsOf, parseObject, type Json, type Json
 import { OUTCOMES, type Outcome } from '../../core/record.ts';
 
 /** What the report takes from a record. Logs outlive releases and pass through other tools, so each field is checked. */
-export interface LoggedExchange {
-  time: number | undefined;
-  outcome: Outcome;
-  model: string | undefined;
-  client: string | undefined;
-  upstream: string | undefined;
-  durationMs: number | undefined;
-  silenceMs: number | undefined;
-  /** These two only for streams. */
-  firstOutputMs: number | undefined;
-  maxGapMs: number | undefined;
-  inputTokens: number;
-  outputTokens: number;
-  continued: boolean;
-  /** It followed a resumable stream, whose answer has a record of its own. */
-  rejoin: boolean;
-  attempts: LoggedAttempt[];
-}
-
-export interface LoggedAttempt {
-  upstream: string | undefined;
-  outcome: Outcome;
-  cause: string | undefined;
-  status: number | undefined;
-  durationMs: number | undefined;
-  continuation: boolean;
-}
+export type LoggedExchange = ReturnType<typeof readExchange>;
 
 /** `damaged` looks like a record but can't be read as one; `other` is any other line. */
 export type Reading = LoggedExchange | 'damaged' | 'other';
@@ -50,12 +24,23 @@ export function readRecord(line: string): Reading {
 }
 
 function readFields(fields: JsonObject): Reading {
-  if (fields.request_id === undefined || fields.outcome === undefined) return unwrap(fields);
-  const outcome = asOutcome(fields.outcome);
-  if (!outcome) return 'damaged';
+  if (isRecord(fields)) {
+    const outcome = asOutcome(fields.outcome);
+    return outcome ? readExchange(fields, outcome) : 'damaged';
+  }
+  const inner = WRAPPED_IN.map((key) => fields[key]).find((value) => value !== undefined);
+  if (typeof inner === 'string') return readRecord(inner);
+  const wrapped = asObject(inner);
+  return wrapped && isRecord(wrapped) ? readFields(wrapped) : 'other';
+}
+
+function isRecord(fields: JsonObject): boolean {
+  return fields.request_id !== undefined && fields.outcome !== undefined;
+}
+
+function readExchange(fields: JsonObject, outcome: Outcome) {
   const stream = fields.stream !== false && fields.stream !== 'false';
   const upstream = asText(fields.upstream);
-  const attempts = objectsOf(fields.attempts).map((attempt) => readAttempt(attempt, upstream, outcome));
   return {
     time: asTime(fields.time),
     outcome,
@@ -69,26 +54,16 @@ function readFields(fields: JsonObject): Reading {
     inputTokens: asWhole(fields.input_tokens) ?? 0,
     outputTokens: asWhole(fields.output_tokens) ?? 0,
     continued: fields.continued === true,
+    /** It followed a resumable stream, whose answer has a record of its own. */
     rejoin: Boolean(asText(fields.follows)),
-    attempts,
-  };
-}
-
-function unwrap(wrapper: JsonObject): Reading {
-  const inner = WRAPPED_IN.map((key) => wrapper[key]).find((value) => value !== undefined);
-  if (typeof inner === 'string') return readRecord(inner);
-  const fields = asObject(inner);
-  return fields?.request_id !== undefined && fields.outcome !== undefined ? readFields(fields) : 'other';
-}
-
-function readAttempt(fields: JsonObject, upstream: string | undefined, outcome: Outcome): LoggedAttempt {
-  return {
-    upstream: asText(fields.upstream) ?? upstream,
-    outcome: asOutcome(fields.outcome) ?? outcome,
-    cause: asText(fields.cause),
-    status: asWhole(fields.status),
-    durationMs: asWhole(fields.duration_ms),
-    continuation: fields.continuation === true,
+    attempts: objectsOf(fields.attempts).map((attempt) => ({
+      upstream: asText(attempt.upstream) ?? upstream,
+      outcome: asOutcome(attempt.outcome) ?? outcome,
+      cause: asText(attempt.cause),
+      status: asWhole(attempt.status),
+      durationMs: asWhole(attempt.duration_ms),
+      continuation: attempt.continuation === true,
+    })),
   };
 }
 

@@ -1,9 +1,10 @@
 import { escapeControls } from '../../core/controls.ts';
+import type { TimeSummary } from '../../core/counts.ts';
 import { OUTCOMES } from '../../core/record.ts';
 import { counted, seconds } from '../../core/wording.ts';
+import type { Cluster } from './clusters.ts';
 import type { GroupSummary } from './groups.ts';
-import type { TimeSummary } from './percentiles.ts';
-import type { Cluster, Report } from './tally.ts';
+import type { Report } from './tally.ts';
 
 const ROWS_SHOWN = 20;
 const HOURS_SHOWN = 48;
@@ -24,9 +25,9 @@ export function reportText(report: Report): string {
       ]),
     ),
     clusters(report.clusters),
-    groups('Model', 'requests', report.by_model, report.by_model.slice(0, ROWS_SHOWN)),
-    groups('Upstream', 'attempts', report.by_upstream, report.by_upstream.slice(0, ROWS_SHOWN)),
-    groups('Client', 'requests', report.by_client, report.by_client.slice(0, ROWS_SHOWN)),
+    groups('Model', 'requests', report.by_model),
+    groups('Upstream', 'attempts', report.by_upstream),
+    groups('Client', 'requests', report.by_client),
     groups('Hour (UTC)', 'requests', hours, hours.slice(-HOURS_SHOWN)),
     ['Cut, empty, timeout and error rates leave out what was rejected, and what the client left.'],
     table(
@@ -81,21 +82,12 @@ function describeCluster({ upstream, measure, at_ms, count, out_of }: Cluster): 
   return [`  ${number(count)} of ${number(out_of)} ${what} came ${when}.`, `    Look for ${timer} ${place}.${fix}`];
 }
 
-function groups(title: string, unit: string, all: GroupSummary[], shown: GroupSummary[]): string[] {
+function groups(title: string, unit: string, all: GroupSummary[], shown = all.slice(0, ROWS_SHOWN)): string[] {
   const timed = shown.some((group) => group.first_output_ms !== null);
   const times = ({ first_output_ms: first, max_gap_ms: gap }: GroupSummary) => [time(first?.p95), time(gap?.p95)];
+  const header = [title, unit, 'cut', 'empty', 'timeout', 'error', 'tokens in', 'tokens out'];
   const lines = table(
-    [
-      title,
-      unit,
-      'cut',
-      'empty',
-      'timeout',
-      'error',
-      'tokens in',
-      'tokens out',
-      ...(timed ? ['first p95', 'gap p95'] : []),
-    ],
+    timed ? [...header, 'first p95', 'gap p95'] : header,
     shown.map((group) => [
       name(group.name),
       number(group.count),
@@ -129,7 +121,7 @@ function widthOf(text: string): number {
   return Array.from(text).reduce((width, character) => width + (WIDE.test(character) ? 2 : 1), 0);
 }
 
-/** Long names tend to differ at their ends, so the middle goes. */
+/** Long names tend to differ at their ends, so the middle is cut out. */
 function name(text: string): string {
   const characters = Array.from(escapeControls(text));
   if (characters.length > NAME_WIDTH) characters.splice(NAME_WIDTH / 2, characters.length - NAME_WIDTH + 1, '…');
@@ -140,7 +132,7 @@ function number(value: number): string {
   return value.toLocaleString('en');
 }
 
-/** Never rounds to all or nothing. */
+/** Never rounds to 0% or 100%. */
 function percent(share: number | null): string {
   if (share === null) return '-';
   if (share === 0 || share === 1) return `${100 * share}%`;
