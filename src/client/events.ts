@@ -4,8 +4,8 @@ const LF = 0x0a;
 const CR = 0x0d;
 const LINE_END = /\r\n|\n|\r/;
 const PINGS: readonly unknown[] = ['ping', 'keepalive'];
-/** Only an event with one of these words is worth parsing. */
-const TELLING = /ping|keepalive|error|message_stop|response\.(?:completed|incomplete)|candidates|blockReason/;
+/** An event with none of these words is neither a ping nor part of an ending. */
+const WORTH_PARSING = /ping|keepalive|error|message_stop|response\.(?:completed|incomplete)|candidates|blockReason/;
 
 const decoder = new TextDecoder();
 
@@ -52,7 +52,7 @@ export class Events {
     return join(blocks);
   }
 
-  /** The connection is over. Gives its tail if that means something with no blank line, as Gemini's bare error does. */
+  /** The connection is over. Returns its tail if that is Gemini's bare JSON error, which has no blank line. */
   end(): Uint8Array {
     const tail = join(this.tail.splice(0));
     this.isLineEmpty = true;
@@ -71,7 +71,7 @@ export class Events {
       else if (line === 'event' || line.startsWith('event:')) name = line.slice(6).replace(/^ /, '');
     }
     const data = lines.join('\n');
-    const payload = TELLING.test(data) || TELLING.test(name ?? '') ? parse(data) : undefined;
+    const payload = WORTH_PARSING.test(data) || WORTH_PARSING.test(name ?? '') ? parse(data) : undefined;
     if (lines.length === 0 || PINGS.includes(name) || PINGS.includes(payload?.type)) return block;
     this.count++;
     this.ending.read(name, data, payload);

@@ -1,6 +1,6 @@
 import { Ending, type WireName } from './ending.ts';
 import { parse } from './events.ts';
-import { RESUME_HEADER, Session, type Plan } from './session.ts';
+import { RESUME_HEADER, Session, type SessionOptions } from './session.ts';
 
 export { ResumeError } from './session.ts';
 
@@ -12,7 +12,7 @@ export interface ResumeOptions {
   /** After how many silent milliseconds a connection is taken for dead. The default is three heartbeats, 45 s. */
   idleTimeout?: number;
   /** Called before each new try, with the number of events handed on so far. */
-  onReconnect?: Plan['onReconnect'];
+  onReconnect?: SessionOptions['onReconnect'];
 }
 
 /**
@@ -36,7 +36,7 @@ export function createFetch(options: ResumeOptions = {}): typeof globalThis.fetc
 
     if (!headers.has(RESUME_HEADER)) headers.set(RESUME_HEADER, randomId());
     const inherited = request && { credentials: request.credentials, mode: request.mode, redirect: request.redirect };
-    const plan: Plan = {
+    const session: SessionOptions = {
       fetch,
       url,
       init: { ...inherited, ...init, method, headers, body },
@@ -45,7 +45,7 @@ export function createFetch(options: ResumeOptions = {}): typeof globalThis.fetc
       idleTimeout,
       onReconnect,
     };
-    return new Session(plan, ending).open();
+    return new Session(session, ending).open();
   };
 }
 
@@ -72,18 +72,18 @@ const STREAM_PATHS: readonly (readonly [RegExp, WireName])[] = [
   [/(?:^|\/v\d\w*)\/messages\/?$/, 'messages'],
 ];
 
-interface Asked {
+interface RequestBody {
   stream?: unknown;
   generationConfig?: Record<string, unknown>;
   generation_config?: Record<string, unknown>;
 }
 
-/** Given only for a request that the gateway joins by its id. To send any other twice could be to pay twice. */
+/** Undefined unless the gateway can resume this request. Sending any other twice could be billed twice. */
 function endingFor(url: string, body: string | ArrayBuffer): Ending | undefined {
   const { pathname, searchParams } = new URL(url);
   const wire = STREAM_PATHS.find(([pattern]) => pattern.test(pathname))?.[1];
   if (!wire) return undefined;
-  const asked = parse<Asked>(typeof body === 'string' ? body : new TextDecoder().decode(body));
+  const asked = parse<RequestBody>(typeof body === 'string' ? body : new TextDecoder().decode(body));
   if (wire !== 'gemini') return asked?.stream === true ? new Ending(wire) : undefined;
   const config = asked?.generationConfig ?? asked?.generation_config;
   const choices = Math.max(1, Number(config?.candidateCount ?? config?.candidate_count) || 1);

@@ -43,8 +43,6 @@ export interface SampleRequest {
 interface Reply {
   id: string;
   model: string;
-  /** Seconds since 1970. */
-  created: number;
   text: string;
   inputTokens: number;
   outputTokens: number;
@@ -65,13 +63,13 @@ const chat: Sample = {
 
   turns: (body) => turnsOf(body.messages ?? body.prompt, 'content'),
 
-  answer({ id, model, created, text, inputTokens, outputTokens }, body) {
+  answer({ id, model, text, inputTokens, outputTokens }, body) {
     const legacy = body.messages === undefined && body.prompt !== undefined;
     const said = legacy ? { text } : { message: { role: 'assistant', content: text } };
     return {
       id: `${legacy ? 'cmpl' : 'chatcmpl'}-${id}`,
       object: legacy ? 'text_completion' : 'chat.completion',
-      created,
+      created: Math.floor(Date.now() / 1000),
       model,
       choices: [{ index: 0, ...said, finish_reason: 'stop' }],
       usage: { prompt_tokens: inputTokens, completion_tokens: outputTokens, total_tokens: inputTokens + outputTokens },
@@ -91,10 +89,10 @@ const responses: Sample = {
 
   turns: (body) => turnsOf(body.input, 'content'),
 
-  answer: ({ id, model, created, text, inputTokens, outputTokens }) => ({
+  answer: ({ id, model, text, inputTokens, outputTokens }) => ({
     id: `resp_${id}`,
     object: 'response',
-    created_at: created,
+    created_at: Math.floor(Date.now() / 1000),
     status: 'completed',
     error: null,
     incomplete_details: null,

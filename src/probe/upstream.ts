@@ -102,7 +102,6 @@ async function play(probe: Probe, wire: SampledWire, listener: AttemptListener, 
   const reply = {
     id: 'probe',
     model: 'streamward-probe',
-    created: Math.floor(Date.now() / 1000),
     text: texts.join(''),
     inputTokens: 0,
     outputTokens: tokens.length,

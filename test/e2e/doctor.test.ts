@@ -224,6 +224,8 @@ describe('the command', () => {
     const upstream = await startUpstream(streams(chat.whole()), answers(401, { error: { message } }));
     const printed = vi.spyOn(console, 'log').mockImplementation(() => {});
     onTestFinished(() => printed.mockRestore());
+    vi.stubEnv('FORCE_COLOR', '0');
+    onTestFinished(() => vi.unstubAllEnvs());
     const url = `${upstream.url.replace('//', '//user:url%40secret@')}?key=query-secret`;
     const args = [url, '--model', 'm', '--key', KEY, '-H', 'x-login: Token header-secret'];
 
@@ -231,7 +233,7 @@ describe('the command', () => {
     const [, text, json] = printed.mock.calls.map(([output]) => output);
     expect(text).toContain('Bad key [redacted]');
     expect(text + json).not.toMatch(/secret|dXNlcj|\x1b|\nFAIL/);
-    expect(formatChecklist(JSON.parse(json), false)).toBe(text);
+    expect(formatChecklist(JSON.parse(json))).toBe(text);
   });
 
   test.each([

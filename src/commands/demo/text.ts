@@ -15,7 +15,7 @@ export function tokenise(text: string): string[] {
 
 /**
  * The rest of the answer, if the conversation holds a cut one. It goes straight on from a prefill. If a later turn
- * asks for the rest, it first repeats the words that the gateway quotes, as an obedient model would.
+ * asks for the rest, it first repeats the words that the gateway quotes, as the prompt asks.
  */
 export function restOf(turns: readonly Turn[]): string | undefined {
   const partials = turns.map(partialIn);

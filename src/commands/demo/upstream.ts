@@ -7,19 +7,13 @@ import { asText, parseObject, type JsonObject } from '../../core/json.ts';
 import { identify } from '../../wires/call.ts';
 import { writeModelList } from '../../wires/model-list.ts';
 import { isSampledWire, SAMPLES } from '../../probe/samples.ts';
-import { play, type Pace } from './play.ts';
-import { HEALTHY, SCENARIOS } from './scenarios.ts';
+import { HEALTHY, play, SCENARIOS, type Pace } from './scenarios.ts';
 import { restOf, TEXT, tokenise } from './text.ts';
 
-export interface DemoUpstream {
-  url: string;
-  close(): Promise<void>;
-}
-
 /** Slow enough to watch. The pause spans a few of the demo's heartbeats, and ends before its idle timeout. */
-const WATCHABLE: Pace = { tokenMs: 40, thinkMs: 7000 };
+const DEFAULT_PACE: Pace = { tokenMs: 40, thinkMs: 7000 };
 
-export async function startDemoUpstream(pace = WATCHABLE): Promise<DemoUpstream> {
+export async function startDemoUpstream(pace = DEFAULT_PACE) {
   const server = createServer((request, response) => {
     serve(request, response, pace).catch(() => response.destroy());
   });
@@ -60,7 +54,6 @@ async function serve(request: IncomingMessage, response: ServerResponse, pace: P
   const reply = {
     id: randomUUID().replaceAll('-', ''),
     model,
-    created: Math.floor(Date.now() / 1000),
     text,
     inputTokens: Math.ceil(turns.reduce((sum, turn) => sum + turn.text.length, 0) / 4),
     outputTokens: tokenise(text).length,

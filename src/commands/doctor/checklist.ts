@@ -12,11 +12,11 @@ const MARKS = {
 
 const INDENT = ' '.repeat(8);
 
-export function formatChecklist({ ok, wire, runs }: Diagnosis, colours: boolean): string {
+export function formatChecklist({ ok, wire, runs }: Diagnosis): string {
   const directUrl = runs.find((run) => run.direct)?.url ?? '';
   const sections = runs.map((run) => {
     const how = run.via === 'probe' ? 'probes that the gateway answers itself' : 'one real call';
-    const lines = run.checks.flatMap((check) => checkLines(check, run, directUrl, colours));
+    const lines = run.checks.flatMap((check) => checkLines(check, run, directUrl));
     return [`${run.direct ? 'Direct: ' : ''}${run.url} (${wire}, ${how})`, ...lines].join('\n');
   });
   const failures = runs.flatMap((run) => run.checks).filter((check) => check.status === 'fail').length;
@@ -24,9 +24,9 @@ export function formatChecklist({ ok, wire, runs }: Diagnosis, colours: boolean)
   return [...sections, summary].join('\n\n');
 }
 
-function checkLines({ name, status, evidence, fix, hop }: Check, run: Run, directUrl: string, colours: boolean) {
+function checkLines({ name, status, evidence, fix, hop }: Check, run: Run, directUrl: string) {
   const { label, style } = MARKS[status];
-  const head = `  ${colours ? styleText(style, label) : label}  ${TITLES[name]}`;
+  const head = `  ${styleText(style, label)}  ${TITLES[name]}`;
   if (!fix) return [`${head}: ${evidence}`];
   const where = {
     between: `It passes at ${directUrl}, so the fault is at ${run.url} or a hop between the two.`,

@@ -1,16 +1,11 @@
 import { escapeControls } from '../../core/controls.ts';
 import { redact } from '../../core/redact.ts';
 import type { Examination } from './examine.ts';
-import { TITLES, type CheckName, type Finding } from './findings.ts';
-import { fixFor, type Fix } from './fixes.ts';
+import { fixFor, TITLES, type CheckName, type Finding } from './findings.ts';
 import { secretsOf, type Options, type Target } from './options.ts';
 
 /** What `--json` prints. */
-export interface Diagnosis {
-  ok: boolean;
-  wire: string;
-  runs: Run[];
-}
+export type Diagnosis = ReturnType<typeof diagnose>;
 
 export interface Run {
   url: string;
@@ -21,16 +16,16 @@ export interface Run {
 
 export interface Check extends Finding {
   name: CheckName;
-  fix?: Fix;
+  fix?: ReturnType<typeof fixFor>;
   /** With `--direct`: whether the fault lies between the two URLs, or at the direct one or beyond it. */
   hop?: 'between' | 'direct';
 }
 
 const LONGEST_EVIDENCE = 300;
-/** What the probes can clear the path of. A real call may still meet these beyond the gateway. */
+/** If the probes pass these checks and a real call fails them, the fault is behind the gateway. */
 const PATH_CAUSES = new Set<Finding['cause']>(['buffering', 'garbled']);
 
-export function diagnose(options: Options, main: Examination[], beside: Examination[]): Diagnosis {
+export function diagnose(options: Options, main: Examination[], atDirect: Examination[]) {
   const { target, direct } = options;
   const secrets = [target, direct].flatMap((each) => (each ? secretsOf(each) : []));
   secrets.sort((a, b) => b.length - a.length);
@@ -51,7 +46,7 @@ export function diagnose(options: Options, main: Examination[], beside: Examinat
       }),
     }));
 
-  const runs = [...runsOf(target, main, beside), ...(direct ? runsOf(direct, beside, []) : [])];
+  const runs = [...runsOf(target, main, atDirect), ...(direct ? runsOf(direct, atDirect, []) : [])];
   return { ok: runs.every(({ checks }) => checks.every(({ status }) => status !== 'fail')), wire: options.wire, runs };
 }
 

@@ -25,85 +25,55 @@ const PROBE_GRACE_MS = 20_000;
 const COMPRESSED = 'gzip, deflate, br';
 const WIDE: Probe = { kind: 'wide', ms: 0 };
 
-export class Examiner {
-  private readonly target: Target;
-  private readonly options: Options;
-  private readonly onPause: () => void;
+type SendProbe = (probe: Probe, encodings?: string) => Promise<Trace>;
 
-  constructor(target: Target, options: Options, onPause: () => void) {
-    this.target = target;
-    this.options = options;
-    this.onPause = onPause;
-  }
-
-  async examine(): Promise<Examination[]> {
-    const { model } = this.options;
-    if (model === undefined) return [await this.examinePath()];
-    const trace = await this.call(model);
-    const real = examineCall(trace);
-    return fromStreamward(trace) ? [await this.examinePath(), real] : [real];
-  }
-
-  private call(model: string): Promise<Trace> {
-    const { target, options } = this;
-    const turns = [{ role: 'user', text: PROMPT } as const];
-    const request = SAMPLES[options.wire].request({ model, turns, stream: true, key: target.key });
-    request.headers['accept-encoding'] = COMPRESSED;
-    return follow(target, options.wire, request, Math.max(CALL_DEADLINE_MS, options.pauseMs));
-  }
-
-  private async examinePath(): Promise<Examination> {
-    const first = await this.probe(WIDE, COMPRESSED);
-    const reachable = checkProbed(first);
-    const findings =
-      reachable.status === 'fail'
-        ? { reachable }
-        : { reachable, ...checkContent(first, textOfProbe(WIDE)), ...(await this.examineTiming(first)) };
-    return { via: 'probe', server: first.header('server'), findings };
-  }
-
-  /** These ask for no compression, so that its effects can't be taken for another fault. */
-  private async examineTiming(first: Trace): Promise<Findings> {
-    const ms = this.options.pauseMs;
-    if (ms === 0) {
-      const omitted = skip('left out by --pause');
-      const steady = await this.probe({ kind: 'steady', ms });
-      const duration = steady.reader.finished ? omitted : checkDuration(steady, []);
-      return { unbuffered: checkKnownTiming(steady), pause: omitted, duration };
-    }
-    this.onPause();
-    const run = (kind: Probe['kind']) => this.probe({ kind, ms });
-    const [steady, pause, think, silent] = await Promise.all([
-      run('steady'),
-      run('pause'),
-      run('think'),
-      run('silent'),
-    ]);
-    const traces = { steady, pause, think, silent };
-    // A limit on streams may have refused some. Those go again, one at a time.
-    for (const kind of ['steady', 'pause', 'think', 'silent'] as const) {
-      if (traces[kind].status !== 429 && traces[kind].status !== 503) continue;
-      this.onPause();
-      traces[kind] = await run(kind);
-    }
-    const settings = readHeartbeats(first.header(PROBE_HEADER));
-    return { unbuffered: checkKnownTiming(traces.steady), ...checkTimeouts(traces, ms, settings) };
-  }
-
-  private probe(probe: Probe, encodings = 'identity'): Promise<Trace> {
-    const { target, options } = this;
-    const request = SAMPLES[options.wire].request({
-      model: 'streamward-probe',
-      turns: [],
-      stream: true,
-      key: target.key,
-    });
-    // Some servers ignore the model's name, but none answers a request with no conversation. So this costs nothing
-    // even where it is not a Streamward that gets it.
-    delete request.body[WIRES[options.wire].generation?.requests.turnsKey ?? ''];
+/** Runs the probes, or with `--model` one real call, and then the probes too if a Streamward answered it. */
+export async function examine(target: Target, options: Options, onPause: () => void): Promise<Examination[]> {
+  const { wire, model, pauseMs } = options;
+  const { key } = target;
+  const sendProbe: SendProbe = (probe, encodings = 'identity') => {
+    const request = SAMPLES[wire].request({ model: 'streamward-probe', turns: [], stream: true, key });
+    // Some servers ignore the model's name, but none answers a request with no conversation. So a probe costs nothing
+    // even if it reaches a provider.
+    delete request.body[WIRES[wire].generation?.requests.turnsKey ?? ''];
     Object.assign(request.headers, { [PROBE_HEADER]: writeProbe(probe), 'accept-encoding': encodings });
-    return follow(target, options.wire, request, probe.ms + PROBE_GRACE_MS);
+    return follow(target, wire, request, probe.ms + PROBE_GRACE_MS);
+  };
+  if (model === undefined) return [await examinePath(sendProbe, pauseMs, onPause)];
+
+  const request = SAMPLES[wire].request({ model, turns: [{ role: 'user', text: PROMPT }], stream: true, key });
+  request.headers['accept-encoding'] = COMPRESSED;
+  const trace = await follow(target, wire, request, Math.max(CALL_DEADLINE_MS, pauseMs));
+  const real = examineCall(trace);
+  return fromStreamward(trace) ? [await examinePath(sendProbe, pauseMs, onPause), real] : [real];
+}
+
+/** Only the first probe offers compression, so that its effects on timing can't be taken for another fault. */
+async function examinePath(send: SendProbe, ms: number, onPause: () => void): Promise<Examination> {
+  const first = await send(WIDE, COMPRESSED);
+  const reachable = checkProbed(first);
+  const found = (findings: Findings): Examination => ({ via: 'probe', server: first.header('server'), findings });
+  if (reachable.status === 'fail') return found({ reachable });
+  const content = { reachable, ...checkContent(first, textOfProbe(WIDE)) };
+
+  const run = (kind: Probe['kind']) => send({ kind, ms });
+  if (ms === 0) {
+    const omitted = skip('left out by --pause');
+    const steady = await run('steady');
+    const duration = steady.reader.finished ? omitted : checkDuration(steady, []);
+    return found({ ...content, unbuffered: checkKnownTiming(steady), pause: omitted, duration });
   }
+  onPause();
+  const [steady, pause, think, silent] = await Promise.all([run('steady'), run('pause'), run('think'), run('silent')]);
+  const traces = { steady, pause, think, silent };
+  // A limit on streams may have refused some. Those are sent again, one at a time.
+  for (const kind of ['steady', 'pause', 'think', 'silent'] as const) {
+    if (traces[kind].status !== 429 && traces[kind].status !== 503) continue;
+    onPause();
+    traces[kind] = await run(kind);
+  }
+  const settings = readHeartbeats(first.header(PROBE_HEADER));
+  return found({ ...content, unbuffered: checkKnownTiming(traces.steady), ...checkTimeouts(traces, ms, settings) });
 }
 
 function fromStreamward(trace: Trace): boolean {
@@ -112,7 +82,7 @@ function fromStreamward(trace: Trace): boolean {
 
 function checkProbed(trace: Trace): Finding {
   const reachable = checkReachable(trace);
-  // The text is proof enough, where a hop strips our response headers.
+  // A hop may strip our response headers, so the probe's text also proves that a Streamward answered.
   if (trace.header(PROBE_HEADER) !== undefined || trace.text === textOfProbe(WIDE)) return reachable;
   if (trace.header('x-streamward-upstream') !== undefined) {
     return fail('probe_dropped', `a Streamward passed the probe on to its upstream (${reachable.evidence})`);

@@ -5,8 +5,7 @@ import { parseObject } from '../../core/json.ts';
 import { OPENING } from '../../probe/streams.ts';
 import { counted, seconds } from '../../core/wording.ts';
 import { errorIn } from '../../wires/stated-error.ts';
-import { fail, pass, skip, type Finding, type Findings } from './findings.ts';
-import type { Cause } from './fixes.ts';
+import { fail, pass, skip, type Cause, type Finding, type Findings } from './findings.ts';
 import type { Trace } from '../../probe/trace.ts';
 
 export function checkReachable(trace: Trace): Finding {
@@ -51,23 +50,22 @@ export function describeEnd(trace: Trace): string {
 
 /** `expected` is the text that was sent, where that is known. */
 export function checkContent(trace: Trace, expected?: string): Findings {
-  const { encoding, error, reader } = trace;
+  const { encoding, error } = trace;
   return {
     uncompressed: encoding ? fail('compression', `content-encoding: ${encoding}`) : pass('though gzip was offered'),
     multibyte: checkMultibyte(trace, expected),
     no_error: error ? fail('error_event', error.message) : pass(`none in ${counted(trace.events, 'event')}`),
     finish: error ? skip('the error ended the stream') : checkFinish(trace),
-    usage:
-      reader.outputTokens !== undefined
-        ? pass(
-            expected
-              ? "the probe's made-up counts"
-              : `tokens: ${reader.inputTokens ?? '?'} in, ${reader.outputTokens} out`,
-          )
-        : reader.finished
-          ? fail('no_usage', 'no event held a token count')
-          : skip('the stream did not finish'),
+    usage: checkUsage(trace, expected !== undefined),
   };
+}
+
+function checkUsage({ reader }: Trace, isProbe: boolean): Finding {
+  const { inputTokens = '?', outputTokens, finished } = reader;
+  if (outputTokens !== undefined) {
+    return pass(isProbe ? "the probe's made-up counts" : `tokens: ${inputTokens} in, ${outputTokens} out`);
+  }
+  return finished ? fail('no_usage', 'no event held a token count') : skip('the stream did not finish');
 }
 
 /** Three-byte UTF-8 that was read as Latin-1 or Windows-1252. */
@@ -117,7 +115,7 @@ export function checkKnownTiming(trace: Trace): Finding {
 
 const BURST_GAP_MS = 5;
 /** Fast models send bursts too. They are a fault only if they are this large, with this long a wait for each. */
-const HELD = { events: 8, waitMs: 200 };
+const BUFFERED = { events: 8, waitMs: 200 };
 const LONG_ANSWER = 80;
 
 export function checkUnknownTiming(trace: Trace): Finding {
@@ -125,8 +123,8 @@ export function checkUnknownTiming(trace: Trace): Finding {
   const last = arrivals.at(-1) ?? 0;
   const bursts = countBursts(arrivals, BURST_GAP_MS);
   const seen = `${counted(arrivals.length, 'event')} came ${bursts === 1 ? 'all at once' : `in ${bursts} reads`}`;
-  const bunched = bursts === 1 ? text.length >= LONG_ANSWER : arrivals.length >= bursts * HELD.events;
-  if (bunched && last >= bursts * HELD.waitMs) {
+  const bunched = bursts === 1 ? text.length >= LONG_ANSWER : arrivals.length >= bursts * BUFFERED.events;
+  if (bunched && last >= bursts * BUFFERED.waitMs) {
     if (trace.encoding) return skip(`${seen}, which the compression may explain`);
     if (arrivals.length === 1)
       return fail('not_streamed', `the whole answer came in one event, after ${seconds(last)}`);

@@ -73,10 +73,10 @@ function pauseFault(trace: Trace, silent: Trace, where: string, interval: number
   const seen = `paused ${where}, ${describeEnd(trace)}; ${counted(heartbeats, 'heartbeat')} had arrived`;
   if (interval === undefined) return fail(heartbeats > 0 ? 'heartbeats_ignored' : 'read_timeout', seen);
 
-  // With a timeout about as long as the interval, a few heartbeats may win the race. But a 60 s limit that ignores
-  // them also falls just as one is due, and only the silent stream tells the two apart.
-  const lostRace = lastSilence > interval * 0.9 && isCut(silent) && silent.longestSilence < interval * 1.5;
-  const tooLate = heartbeats > 0 ? lostRace : duration < interval + SLACK_MS + (trace.arrivals[0] ?? 0);
+  // With a read timeout about as long as the interval, a few heartbeats may arrive in time before one is late. A longer
+  // limit that ignores heartbeats can look the same, so the silent stream's timeout is used to tell them apart.
+  const nearInterval = lastSilence > interval * 0.9 && isCut(silent) && silent.longestSilence < interval * 1.5;
+  const tooLate = heartbeats > 0 ? nearInterval : duration < interval + SLACK_MS + (trace.arrivals[0] ?? 0);
   const cause = tooLate ? 'read_timeout' : heartbeats > 0 ? 'heartbeats_ignored' : 'heartbeats_lost';
   return fail(cause, `${seen}, and the gateway's ${setting}`);
 }

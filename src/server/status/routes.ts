@@ -1,9 +1,9 @@
 import { readFile } from 'node:fs/promises';
-import { createRequire } from 'node:module';
+import type { IncomingHttpHeaders } from 'node:http';
+import { isIP } from 'node:net';
 import { extname } from 'node:path';
 import type { FastifyInstance } from 'fastify';
 import type { Status } from '../../telemetry/status.ts';
-import { refusalOf } from './guard.ts';
 
 export interface StatusSource {
   status(): Status;
@@ -54,19 +54,40 @@ export async function statusRoutes(app: FastifyInstance, source: StatusSource): 
 
   app.get('/status.json', (): StatusReport => ({ ready: source.isReady(), ...source.status() }));
 
-  const serve = (route: string, name: string, locate: (name: string) => string | URL) =>
+  const serve = (route: string, url: string) =>
     app.get(route, async (_request, reply) =>
-      reply.header('content-type', CONTENT_TYPES[extname(name)]).send(await readFile(locate(name))),
+      reply.header('content-type', CONTENT_TYPES[extname(url)]).send(await readFile(new URL(url, import.meta.url))),
     );
-  serve('/', 'index.html', inPage);
-  for (const name of PAGE_FILES) serve(`/status/${name}`, name, inPage);
-  for (const name of UPLOT_FILES) serve(`/status/${name}`, name, inUplot);
+  serve('/', 'page/index.html');
+  for (const name of PAGE_FILES) serve(`/status/${name}`, `page/${name}`);
+  for (const name of UPLOT_FILES) serve(`/status/${name}`, import.meta.resolve(`uplot/dist/${name}`));
 }
 
-function inPage(name: string): URL {
-  return new URL(`page/${name}`, import.meta.url);
+/**
+ * Why a request may not read the status page, if it may not.
+ *
+ * A site that points its own name at this address becomes "same origin" with it, and only `Host` shows that. So
+ * `Host` must be a name that no one else's DNS controls. Any port is allowed, for port-forwards and containers.
+ */
+function refusalOf(headers: IncomingHttpHeaders, listenHost: string | undefined): string | undefined {
+  if (!isOwnHost(headers.host ?? '', listenHost)) {
+    return (
+      'The status page answers only to localhost, an IP address or the host in the admin setting, which guards it ' +
+      'against DNS rebinding. Use one of those, or have your reverse proxy send "Host: localhost".'
+    );
+  }
+  return isFromElsewhere(headers) ? 'The status page is not for pages on other origins.' : undefined;
 }
 
-function inUplot(name: string): string {
-  return createRequire(import.meta.url).resolve(`uplot/dist/${name}`);
+function isOwnHost(host: string, listenHost: string | undefined): boolean {
+  const [, bracketed, plain] = /^(?:\[([^\]]+)\]|([^:]+))(?::\d*)?$/.exec(host.toLowerCase()) ?? [];
+  const name = bracketed ?? plain ?? '';
+  return isIP(name) !== 0 || /(?:^|\.)localhost$/.test(name) || name === listenHost?.toLowerCase();
+}
+
+function isFromElsewhere({ host, origin, 'sec-fetch-site': site, 'sec-fetch-dest': dest }: IncomingHttpHeaders) {
+  // Browsers send `sec-fetch-*` only to loopback and over TLS.
+  if (site === undefined) return origin !== undefined && origin.replace(/^https?:\/\//, '') !== host;
+  // A link from a dashboard or a wiki opens a page that the linking site can't read.
+  return site !== 'same-origin' && site !== 'none' && dest !== 'document';
 }

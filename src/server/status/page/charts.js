@@ -33,7 +33,7 @@ function legendItem(tone, label, value) {
 
 /** @type {ChartKind} */
 export const OUTCOME_CHART = {
-  // Each bar is a running sum, so the tallest is drawn first and the others cover its foot.
+  // Each bar is a running sum, so the tallest is drawn first and the others are drawn over it.
   series: OUTCOMES.toReversed().map((outcome) => ({
     fill: colour(outcome),
     width: 0,
@@ -55,7 +55,7 @@ export const OUTCOME_CHART = {
 };
 
 /**
- * A step between two quiet ones has no line, and would vanish without a point.
+ * A value with no value on either side gets no line, so it is drawn as a point.
  * @param {uPlot} plot
  * @param {number} series
  */

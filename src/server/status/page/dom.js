@@ -29,7 +29,7 @@ export function find(selector) {
 }
 
 /**
- * Replaces only the children that differ, so that a refresh spares the reader's selection.
+ * Replaces only the children that differ, so that a refresh keeps any selected text.
  * @param {HTMLElement} parent
  * @param {HTMLElement[]} children
  */

@@ -23,7 +23,7 @@ export function failedOf(counts) {
 }
 
 /**
- * What rates are taken of. Refusals and departures say nothing about the upstreams.
+ * The denominator of rates. Refusals and departures say nothing about the upstreams.
  * @param {Record<Outcome, number>} counts
  */
 export function judgedOf(counts) {
@@ -44,7 +44,7 @@ export function counted(value, noun) {
 }
 
 /**
- * Never rounds to all or nothing: one failure in a million is not 100% whole.
+ * Never rounds to 0% or 100%: one failure in a million is not 100% whole.
  * @param {number} part
  * @param {number} whole
  */
