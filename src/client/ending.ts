@@ -6,7 +6,7 @@ export interface Payload {
   type?: unknown;
   error?: { code?: unknown };
   response?: { status?: unknown };
-  candidates?: ({ index?: unknown; finishReason?: unknown } | null)[];
+  candidates?: ({ index?: unknown; finishReason?: unknown; content?: { parts?: unknown } } | null)[];
   promptFeedback?: { blockReason?: unknown };
 }
 
@@ -66,7 +66,10 @@ export class Ending {
       const index = candidate.index ?? 0;
       const reason = textOf(candidate.finishReason);
       const finishes = reason !== undefined && reason !== 'FINISH_REASON_UNSPECIFIED';
-      this.candidates.set(index, finishes || this.candidates.get(index) === true);
+      // Some upstreams send more output after a finish, and then the answer needs another.
+      const parts = candidate.content?.parts;
+      const hasOutput = Array.isArray(parts) && hasContent(parts, 4);
+      this.candidates.set(index, finishes || (!hasOutput && this.candidates.get(index) === true));
     }
   }
 }

@@ -140,7 +140,8 @@ test.each(EVERY_WIRE)('the client and the $name reader agree on where an answer 
     [0, 1].map((at) => candidate(why, at)),
   );
   const usual = EVERY_WIRE.flatMap((wire) => [...wire.finished(), wire.overloaded]);
-  const pairs = finishes.flatMap((first) => finishes.map((second) => [first, second]));
+  const texts = ['more', ''].map((text) => event({ candidates: [{ content: { parts: [{ text }] } }] }));
+  const pairs = finishes.flatMap((first) => [...finishes, ...texts].map((second) => [first, second]));
 
   for (const blocks of [...[...doubtful, ...finishes, ...usual].map((block) => [block]), ...pairs]) {
     for (const choices of [1, 2]) {

@@ -63,7 +63,7 @@ export class GeminiReader extends BaseReader {
       this.blocked = finishes = true;
       this.finishReason = blockReason;
     }
-    this.endMarker = finishes ? this.hasFinish : this.endMarker && output === 'none';
+    this.endMarker = this.hasFinish && (finishes || (this.endMarker && output === 'none'));
 
     const [first] = candidates;
     if (!first && finishes) return FINISH;
