@@ -87,7 +87,9 @@ describe('the status page', () => {
     const markup = '<img src=x onerror=alert(1)></li><script>alert(2)</script>';
     const model = `${markup}\u202e${'W'.repeat(300)}`;
     const refusal = answers(400, { error: { type: markup, message: `${markup}${'W'.repeat(300)}` } });
-    const gateway = await gatewayTo(await startUpstream(refusal, streams(chat.begun(), HANG)));
+    const gateway = await gatewayTo(await startUpstream(refusal, streams(chat.begun(), HANG)), {
+      log: { samples: true },
+    });
     await gateway.send(chat.request({ model }));
     await gateway.open(chat.request({ model }));
 
