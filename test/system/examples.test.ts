@@ -25,7 +25,7 @@ function startBrokenHop(beforeDrop = async () => {}) {
     if (method === 'OPTIONS') return response.writeHead(204, cors).end();
     response.writeHead(200, { ...SSE, ...cors }).write(bytes.subarray(0, inside));
     await sleep(100);
-    response.write(bytes.subarray(inside, bytes.indexOf('界') + 1));
+    await new Promise((resolve) => response.write(bytes.subarray(inside, bytes.indexOf('界') + 1), resolve));
     await beforeDrop();
     CLOSE(response);
   });
