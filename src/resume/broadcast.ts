@@ -2,27 +2,30 @@ import type { ByteString } from '../core/bytes.ts';
 import type { ApiError } from '../core/errors.ts';
 import type { HeaderMap } from '../core/headers.ts';
 import type { ExchangeRecord, Outcome } from '../core/record.ts';
+import { redact } from '../core/redact.ts';
 import type { Downstream, DownstreamWatcher } from '../exchange/downstream.ts';
 import { respondWithError } from '../exchange/reply.ts';
-import type { Recording, Source } from './recording.ts';
+import { blocksOf } from '../sse/blocks.ts';
 import { WIRES } from '../wires/index.ts';
+import { readBlock } from '../wires/read-block.ts';
 import type { Follower } from './follower.ts';
-import { headersWithout, pieceWithout } from './redaction.ts';
+import type { Recording, Source } from './recording.ts';
 
-/** A stream that is no longer kept pauses its upstream when its clients are this far behind, like any other. */
+/** A released recording pauses its upstream when its clients are this far behind. */
 const HIGH_WATER = 64 * 1024;
 /** How soon to look again at a stream that is followed from another replica. */
 const RECHECK_MS = 1000;
 
 /**
- * The client's side of a resumable exchange. It writes to a recording, which every client follows, the first one too:
- * a phone that has vanished without closing its connection must not pause the answer that it is about to rejoin.
+ * The client's side of a resumable exchange. It writes to a recording, which every client follows, even the first:
+ * a client that vanishes without closing its connection must not pause the answer that it is about to rejoin.
  */
 export class Broadcast implements Downstream, Source {
   private readonly recording: Recording;
   private readonly grace: number;
   /** The client whose request this is. The exchange's heartbeats are in its form, and in its record. */
   private readonly first: Follower;
+  /** Hidden wherever the upstream quotes them, since a recording goes to Redis and to the holders of its ticket. */
   private readonly credentials: readonly string[];
   private watcher: DownstreamWatcher | undefined;
   private aloneSince: number | undefined;
@@ -42,7 +45,7 @@ export class Broadcast implements Downstream, Source {
   watch(watcher: DownstreamWatcher): void {
     this.watcher = watcher;
     this.first.start();
-    // It was stopped while it waited for its admission. The exchange is about to start, and can't be told before.
+    // It was stopped during admission. The exchange starts in this tick, and can only be told after that.
     if (this.stoppedAs) queueMicrotask(() => watcher.clientGone());
   }
 
@@ -52,15 +55,16 @@ export class Broadcast implements Downstream, Source {
   }
 
   start(status: number, { 'content-length': _length, ...headers }: HeaderMap): void {
-    this.recording.begin({ status, headers: headersWithout(this.credentials, headers) });
+    const hide = (value: string): string => redact(value, this.credentials);
+    for (const [name, value] of Object.entries(headers)) {
+      headers[name] = Array.isArray(value) ? value.map(hide) : value && hide(value);
+    }
+    this.recording.begin({ status, headers });
   }
 
   write(bytes: ByteString | Buffer): void {
-    const { recording, credentials } = this;
-    recording.append(
-      pieceWithout(credentials, typeof bytes === 'string' ? bytes : bytes.toString('latin1'), recording),
-    );
-    if (!recording.isWhole) this.readersChanged();
+    this.recording.append(this.redacted(typeof bytes === 'string' ? bytes : bytes.toString('latin1')));
+    if (!this.recording.isWhole) this.readersChanged();
   }
 
   heartbeat(bytes: ByteString): void {
@@ -111,19 +115,26 @@ export class Broadcast implements Downstream, Source {
       this.aloneSince = undefined;
     } else if (this.aloneSince === undefined && this.watcher) {
       this.aloneSince = performance.now();
-      this.checkGraceIn(0);
+      this.graceTimer = setTimeout(() => this.checkGrace());
     }
   }
 
-  private checkGraceIn(wait: number): void {
-    this.graceTimer = setTimeout(() => this.checkGrace(), wait);
+  /** Only errors are changed: a dummy key such as `ollama` may well be a word of the answer. */
+  private redacted(piece: ByteString): ByteString {
+    const { head, label } = this.recording;
+    const clean = redact(piece, this.credentials);
+    if (clean === piece || (head && head.status >= 300)) return clean;
+    const reader = WIRES[label.wire].reader({ choices: 1, finishOptional: false });
+    return blocksOf(piece)
+      .map((block) => (readBlock(reader, block).reading.error ? redact(block, this.credentials) : block))
+      .join('');
   }
 
   private checkGrace(): void {
     const { recording, aloneSince = Infinity } = this;
     const left = Math.max(aloneSince, recording.followedElsewhereUntil) + this.grace - performance.now();
-    // Nobody could join a stream that is no longer kept.
-    if (left > 0 && recording.isWhole) this.checkGraceIn(Math.min(left, RECHECK_MS));
-    else this.stop('abandoned');
+    // Nobody can join a released recording, so it gets no grace.
+    if (left <= 0 || !recording.isWhole) return this.stop('abandoned');
+    this.graceTimer = setTimeout(() => this.checkGrace(), Math.min(left, RECHECK_MS));
   }
 }

@@ -1,23 +1,41 @@
-import type { ByteString } from '../core/bytes.ts';
+import { withoutBom, type ByteString } from '../core/bytes.ts';
 import { gatewayError, type ApiError } from '../core/errors.ts';
 import type { HeaderMap } from '../core/headers.ts';
 import type { Outcome } from '../core/record.ts';
 import type { Settings } from '../core/settings.ts';
 import type { Downstream, DownstreamWatcher } from '../exchange/downstream.ts';
 import { respondWithError, streamHeaders } from '../exchange/reply.ts';
-import { hasDataLine, hasIdLine } from '../sse/blocks.ts';
-import type { Head, Reader, Recording } from './recording.ts';
+import { blocksOf, hasDataLine, hasIdLine, withoutIdLines } from '../sse/blocks.ts';
 import { WIRES } from '../wires/index.ts';
 import { heartbeatFor, type Quirks } from '../wires/quirks.ts';
-import { LAST_ID, withIds } from './event-ids.ts';
-import { closeEarly, CUTS, isInterruption, type Cut } from './interruptions.ts';
-import { eventCount, placeAfter } from './positions.ts';
+import { EventScan, isCounted } from './events.ts';
+import type { Ending, Head, Reader, Recording } from './recording.ts';
 
-/** A backlog goes out in turns of this size, so that the socket can push back and other streams get their turn. */
-const TURN_BYTES = 64 * 1024;
+/** The id of the events that close a cut stream. They are not in the recording, and nothing comes after them. */
+export const LAST_ID = 'end';
+/** A longer event is written in parts, or every slow follower's socket would hold a copy of all of it. */
+const WRITE_BYTES = 64 * 1024;
 /** How long another replica's write may have been on its way when the client asked. */
 const TRANSIT_MS = 1500;
-const SHUTDOWN: Cut = { outcome: 'shutdown', error: gatewayError('gateway_shutdown', 'the gateway is shutting down') };
+
+type Interruption = Exclude<Ending, Outcome>;
+type Cut = [outcome: Outcome, error: ApiError];
+
+const SHUTDOWN: Cut = ['shutdown', gatewayError('gateway_shutdown', 'the gateway is shutting down')];
+const CUTS: Record<Interruption, Cut> = {
+  stopped: ['client_gone', gatewayError('stream_stopped', 'the stream was stopped on request')],
+  abandoned: [
+    'client_gone',
+    gatewayError('stream_abandoned', 'nobody followed the stream for resume.grace, so it was stopped'),
+  ],
+  lost: ['truncated', gatewayError('stream_lost', 'the gateway that was generating the stream is gone')],
+  overloaded: ['truncated', gatewayError('stream_lost', 'the stream could not be kept within limits.buffered')],
+  unreachable: ['truncated', gatewayError('stream_lost', 'Redis has been out of reach for too long')],
+};
+
+function isInterruption(ending: Ending | undefined): ending is Interruption {
+  return ending !== undefined && ending in CUTS;
+}
 
 export interface FollowerParts {
   recording: Recording;
@@ -30,16 +48,9 @@ export interface FollowerParts {
   headers: HeaderMap;
   quirks: Quirks;
   settings: Pick<Settings, 'heartbeat' | 'cutNotice'>;
-  onHeartbeat(): void;
+  onHeartbeat?(): void;
   /** Called once. */
-  onEnd(result: FollowResult): void;
-}
-
-export interface FollowResult {
-  status: number;
-  outcome: Outcome;
-  error: string | null;
-  heartbeats: number;
+  onEnd?(result: { status: number; outcome: Outcome; error: string | null; heartbeats: number }): void;
 }
 
 /** Serves one client from a recording, at that client's pace. A slow one holds up neither the upstream nor the others. */
@@ -47,65 +58,56 @@ export class Follower implements Reader, DownstreamWatcher {
   offset = 0;
   private readonly parts: FollowerParts;
   private readonly joinedAt = performance.now();
-  private skip = 0;
-  private lastId: number;
-  private hasSentId: boolean;
+  /** The events before `offset`. They are counted only up to the client's position, unless it wants ids. */
+  private events = 0;
+  /** What is left to write of the piece at `offset`, last part first. */
+  private unsent: ByteString[] | undefined;
+  private hasSentId = false;
   /** Set once the response has begun. */
   private status: number | undefined;
   private isBlocked = false;
   private isOver = false;
-  private nextTurn: NodeJS.Immediate | undefined;
   private heartbeats = 0;
   private heartbeatTimer: NodeJS.Timeout | undefined;
   private lastWriteAt = 0;
 
   constructor(parts: FollowerParts) {
     this.parts = parts;
-    this.lastId = parts.position;
-    this.hasSentId = parts.wantsIds;
   }
 
   start(): void {
-    this.parts.client.watch(this);
     this.parts.recording.attach(this);
+    this.parts.client.watch(this);
     this.wake();
   }
 
   wake(): void {
-    const { recording } = this.parts;
-    if (this.isOver || this.isBlocked || this.nextTurn) return;
-    if (this.status === undefined && !this.begin()) return;
-    for (
-      let budget = TURN_BYTES, piece;
-      (piece = recording.pieceAt(this.offset)) !== undefined;
-      this.offset += piece.length
-    ) {
-      if (budget <= 0) return void (this.nextTurn = setImmediate(() => this.takeTurn()));
-      budget -= piece.length;
-      this.send(piece.slice(this.skip));
-      this.skip = 0;
+    const { recording, client } = this.parts;
+    if (this.isOver || this.isBlocked || (this.status === undefined && !this.begin())) return;
+    for (let piece; (piece = recording.pieceAt(this.offset)); this.offset += piece.length) {
+      if (!this.sendPiece(piece)) return;
     }
-    const { ending } = recording;
-    if (ending === undefined) return;
-    if (isInterruption(ending)) return this.cutShort(CUTS[ending]);
-    this.parts.client.end();
-    this.end(ending);
+    if (!recording.ending) return;
+    if (isInterruption(recording.ending)) return this.cutShort(CUTS[recording.ending]);
+    client.end();
+    this.end(recording.ending);
   }
 
-  /** Sends a heartbeat, unless the client still has a backlog to take. */
+  /** Sends a heartbeat, unless the client has a backlog or is in the middle of an event. */
   heartbeat(bytes: ByteString): boolean {
-    if (this.isOver || this.isBlocked) return false;
+    if (this.isOver || this.isBlocked || this.unsent) return false;
     this.parts.client.heartbeat(bytes);
     return true;
   }
 
   shutDown(): void {
-    if (this.isOver) return;
     const { recording, client } = this.parts;
-    if (!recording.isCopy || this.status === undefined) return this.cutShort(SHUTDOWN);
-    // The stream goes on elsewhere. An error would end it for this client; a broken connection makes it rejoin.
+    if (this.isOver) return;
+    if (this.status === undefined || (!recording.isCopy && this.offset === recording.size)) this.cutShort(SHUTDOWN);
+    if (this.isOver) return;
+    // There is more of the stream. An error would end it for this client, but a broken connection makes it rejoin.
     client.abort();
-    this.end(SHUTDOWN.outcome, SHUTDOWN.error);
+    this.end(...SHUTDOWN);
   }
 
   clientGone(): void {
@@ -118,11 +120,6 @@ export class Follower implements Reader, DownstreamWatcher {
 
   clientDrained(): void {
     this.isBlocked = false;
-    if (!this.nextTurn) this.takeTurn();
-  }
-
-  private takeTurn(): void {
-    this.nextTurn = undefined;
     this.wake();
     this.parts.recording.trim();
   }
@@ -131,74 +128,85 @@ export class Follower implements Reader, DownstreamWatcher {
   private begin(): boolean {
     const { recording, position, wantsIds, client } = this.parts;
     const { head, ending } = recording;
-    const cut = ending !== undefined && isInterruption(ending) ? CUTS[ending] : undefined;
-    if (!head) {
-      if (cut) this.cutShort(cut);
-      else if (position > 0) this.awaitPosition();
-      return false;
-    }
-    const place = placeAfter(recording, position) ?? (cut && { piece: recording.size, offset: 0 });
-    if (!place) {
-      this.awaitPosition();
-      return false;
-    }
-    const total = ending && !cut && recording.isWhole && head.status < 300 ? eventCount(recording) : undefined;
-    if (wantsIds && position === total) {
+    const cut = isInterruption(ending) && CUTS[ending];
+    const isReplay = ending && !cut && recording.isWhole && head && head.status < 300;
+    const scan = position > 0 || isReplay ? EventScan.of(recording) : undefined;
+    if (scan && !scan.readTo(isReplay ? Infinity : position)) return false;
+    const events = scan?.events ?? 0;
+    if (cut && !head) {
+      this.cutShort(cut);
+    } else if (!cut && events < position) {
+      if (!ending && recording.currentAsOf < this.joinedAt + TRANSIT_MS) return false;
+      const detail = `Last-Event-ID is ${position}, but the stream has had ${events} events`;
+      this.cutShort(['rejected', gatewayError('stream_position_unknown', detail)]);
+    } else if (isReplay && wantsIds && position === events) {
       // Any other answer would have `EventSource` come back for ever.
       client.respond((this.status = 204), {}, '');
       this.end('complete');
-      return false;
+    } else if (head) {
+      if (scan) ({ offset: this.offset, events: this.events } = scan.markBefore(position));
+      this.startResponse(head, isReplay ? { 'x-streamward-events': String(events) } : {});
+      return true;
     }
-    this.offset = place.piece;
-    this.skip = place.offset;
-    this.startResponse(head, total);
-    return true;
+    return false;
   }
 
-  private awaitPosition(): void {
-    const { recording, position } = this.parts;
-    if (!recording.ending && recording.currentAsOf < this.joinedAt + TRANSIT_MS) return;
-    const detail = `Last-Event-ID is ${position}, but the stream has had ${eventCount(recording)} events`;
-    this.cutShort({ outcome: 'rejected', error: gatewayError('stream_position_unknown', detail) });
-  }
-
-  private startResponse({ status, headers }: Head, total: number | undefined): void {
-    const length = total === undefined ? {} : { 'x-streamward-events': String(total) };
-    // Whoever holds a ticket is given the answer, not what the upstream's headers say of the account.
+  private startResponse({ status, headers }: Head, length: HeaderMap): void {
+    // The holder of a ticket gets the answer, but not what the upstream's headers say of the account.
     const recorded = this.parts.wantsIds ? { ...streamHeaders({}), 'content-type': headers['content-type'] } : headers;
     this.status = status;
     this.parts.client.start(status, { ...recorded, ...this.parts.headers, ...length });
     this.lastWriteAt = performance.now();
-    if (status < 300) this.scheduleHeartbeat();
+    if (status < 300) this.checkHeartbeat();
   }
 
-  private send(piece: ByteString): void {
-    if (piece === '') return;
-    this.parts.client.write(this.parts.wantsIds ? withIds(piece, () => ++this.lastId) : piece);
-    if (!this.heartbeatTimer) return;
-    this.hasSentId ||= hasIdLine(piece);
-    if (!this.parts.quirks.ignoresComments || hasDataLine(piece)) this.lastWriteAt = performance.now();
+  /** False if some of it must wait for the next turn. */
+  private sendPiece(piece: ByteString): boolean {
+    const { recording, client, quirks } = this.parts;
+    if (!recording.mayWork) return false;
+    const unsent = (this.unsent ??= this.partsOf(piece).reverse());
+    for (let part; recording.mayWork && (part = unsent.pop()) !== undefined;) {
+      if (part.length > WRITE_BYTES) unsent.push(part.slice(WRITE_BYTES));
+      const bytes = part.slice(0, WRITE_BYTES);
+      recording.countWork(bytes);
+      client.write(bytes);
+      if (!this.heartbeatTimer) continue;
+      this.hasSentId ||= hasIdLine(bytes);
+      if (!quirks.ignoresComments || hasDataLine(bytes)) this.lastWriteAt = performance.now();
+    }
+    if (unsent.length === 0) this.unsent = undefined;
+    return !this.unsent;
   }
 
-  private scheduleHeartbeat(): void {
-    const wait = this.lastWriteAt + this.parts.settings.heartbeat - performance.now();
-    if (wait < 2 ** 31) this.heartbeatTimer = setTimeout(() => this.checkHeartbeat(), Math.max(1, wait));
+  /** What this client gets of a piece: nothing up to its position, and our ids in place of the upstream's. */
+  private partsOf(piece: ByteString): ByteString[] {
+    const { recording, position, wantsIds } = this.parts;
+    if (!wantsIds && this.events >= position) return [piece];
+    recording.countWork(piece);
+    return blocksOf(piece).flatMap((block) => {
+      const isNew = this.events >= position;
+      const id = isCounted(block) ? [`id: ${++this.events}\n`] : [];
+      if (!isNew) return [];
+      return wantsIds ? [...id, withoutIdLines(withoutBom(block))] : block;
+    });
   }
 
   private checkHeartbeat(): void {
-    const { recording, quirks, settings } = this.parts;
+    const { recording, quirks, settings, wantsIds } = this.parts;
     const now = performance.now();
     if (now - this.lastWriteAt >= settings.heartbeat) {
       this.lastWriteAt = now;
-      if (this.heartbeat(heartbeatFor(WIRES[recording.label.wire], quirks, this.hasSentId))) {
+      if (this.heartbeat(heartbeatFor(WIRES[recording.label.wire], quirks, wantsIds || this.hasSentId))) {
         this.heartbeats++;
-        this.parts.onHeartbeat();
+        this.parts.onHeartbeat?.();
       }
     }
-    this.scheduleHeartbeat();
+    const wait = this.lastWriteAt + settings.heartbeat - now;
+    if (wait < 2 ** 31) this.heartbeatTimer = setTimeout(() => this.checkHeartbeat(), Math.max(1, wait));
   }
 
-  private cutShort({ outcome, error }: Cut): void {
+  /** Does nothing if the events can't all be read in this turn. */
+  private cutShort([outcome, error]: Cut): void {
     const { recording, client, wantsIds, quirks, settings } = this.parts;
     if (this.status === undefined) {
       this.status = error.status;
@@ -206,11 +214,21 @@ export class Follower implements Reader, DownstreamWatcher {
     } else if (this.status >= 300) {
       client.abort();
     } else {
-      const how = { error, notice: settings.cutNotice, nameErrors: quirks.needsNamedErrors === true };
-      const { bytes, isWhole } = closeEarly(recording, this.offset, how);
-      client.write(wantsIds ? withIds(bytes, () => LAST_ID) : bytes);
+      const scan = EventScan.of(recording);
+      if (!scan.readTo(Infinity)) return;
+      // If its finish has come, the answer is whole, and only lacks its end marker.
+      const { finished } = scan.reader;
+      const bytes = scan.reader.ending({
+        error: finished ? undefined : { ...error, fields: { request_id: recording.label.requestId } },
+        notice: settings.cutNotice,
+        nameErrors: quirks.needsNamedErrors === true,
+        raised: false,
+        heldMarker: undefined,
+      });
+      for (const block of blocksOf(bytes))
+        client.write(wantsIds && isCounted(block) ? `id: ${LAST_ID}\n${block}` : block);
       client.end();
-      if (isWhole) return this.end('complete');
+      if (finished) return this.end('complete');
     }
     this.end(outcome, error);
   }
@@ -219,8 +237,8 @@ export class Follower implements Reader, DownstreamWatcher {
     if (this.isOver) return;
     this.isOver = true;
     clearTimeout(this.heartbeatTimer);
-    clearImmediate(this.nextTurn);
     this.parts.recording.detach(this);
-    this.parts.onEnd({ status: this.status ?? 499, outcome, error: error?.code ?? null, heartbeats: this.heartbeats });
+    const { status = 499, heartbeats } = this;
+    this.parts.onEnd?.({ status, outcome, error: error?.code ?? null, heartbeats });
   }
 }

@@ -22,10 +22,8 @@ export interface Head {
   headers: HeaderMap;
 }
 
-/** The recording stops short and its bytes do not say why, so each follower adds an error. */
-export type Interruption = 'stopped' | 'abandoned' | 'lost' | 'overloaded' | 'unreachable';
-/** With an exchange's own outcome, the bytes are the whole response. */
-export type Ending = Outcome | Interruption;
+/** With an exchange's outcome, the bytes are the whole response. With the others, each follower adds an error. */
+export type Ending = Outcome | 'stopped' | 'abandoned' | 'lost' | 'overloaded' | 'unreachable';
 
 export interface Reader {
   /** Where the first piece that it still needs begins. */
@@ -51,6 +49,11 @@ export interface Owner {
 const PIECE_COST = 64;
 /** The label, the headers and the owner's map entries. */
 const FIXED_COST = 2048;
+/** How much all the readers of a recording may handle before other streams get a turn of the event loop. */
+const TURN_BYTES = 256 * 1024;
+/** Readers work a piece at a time, so a longer write is divided, at the ends of events. */
+const PIECE_BYTES = 32 * 1024;
+const PIECES = new RegExp(`.{1,${PIECE_BYTES}}.*?(?:\\n\\r?\\n|\\r\\r(?!\\n)|$)`, 'gs');
 
 /** One response as it was written, for any number of readers, each at its own pace. Times are `performance.now()`'s. */
 export class Recording {
@@ -75,6 +78,7 @@ export class Recording {
   private readonly owner: Owner;
   /** By the offset at which each begins. A piece of an event stream is whole events. */
   private readonly pieces = new Map<number, ByteString>();
+  private work = 0;
 
   constructor(label: Label, owner: Owner) {
     this.label = label;
@@ -84,6 +88,17 @@ export class Recording {
 
   get isCopy(): boolean {
     return this.currentAsOf < Infinity;
+  }
+
+  /** While this is false, readers must wait. They are woken in the next turn of the event loop. */
+  get mayWork(): boolean {
+    return this.work < TURN_BYTES;
+  }
+
+  countWork(bytes: ByteString): void {
+    if (!this.mayWork) return;
+    this.work += bytes.length + PIECE_COST;
+    if (!this.mayWork) setImmediate(() => this.nextTurn());
   }
 
   /** Gives nothing if the piece is still to come, or has been dropped. */
@@ -98,9 +113,11 @@ export class Recording {
 
   append(bytes: ByteString): void {
     if (bytes === '' || this.ending) return;
-    this.pieces.set(this.size, bytes);
-    this.size += bytes.length;
-    this.resize(bytes.length + PIECE_COST);
+    for (const piece of (bytes.length > PIECE_BYTES && bytes.match(PIECES)) || [bytes]) {
+      this.pieces.set(this.size, piece);
+      this.size += piece.length;
+      this.resize(piece.length + PIECE_COST);
+    }
     this.publish();
   }
 
@@ -148,6 +165,14 @@ export class Recording {
       this.resize(-piece.length - PIECE_COST);
     }
     this.source?.readersChanged();
+  }
+
+  private nextTurn(): void {
+    // The first reader goes last, so that one with a long backlog does not take every turn.
+    const [first] = this.readers;
+    if (first && this.readers.delete(first)) this.readers.add(first);
+    this.work = 0;
+    this.publish();
   }
 
   private resize(change: number): void {

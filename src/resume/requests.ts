@@ -1,26 +1,30 @@
-import { randomUUID } from 'node:crypto';
+// Requests that start, rejoin, follow or stop a resumable stream.
+import { createHmac, hash, randomUUID } from 'node:crypto';
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import { CREDENTIAL_PARAMETERS } from '../core/credentials.ts';
 import { gatewayError, overloaded, type ApiError } from '../core/errors.ts';
 import { headerValue, type HeaderMap } from '../core/headers.ts';
+import { withoutParameters } from '../core/query.ts';
 import { plainRecord } from '../core/record.ts';
-import { Broadcast } from './broadcast.ts';
-import { LAST_ID } from './event-ids.ts';
-import { Follower, type FollowerParts } from './follower.ts';
-import { MOST_FOLLOWERS } from '../store/limits.ts';
-import type { Label, Recording } from './recording.ts';
-import type { Refusal } from './streams.ts';
-import type { Call } from '../wires/call.ts';
 import type { Caller } from '../server/callers.ts';
 import type { Accepted, Inbound } from '../server/inbound.ts';
-import { StreamNames, ticketKey } from './names.ts';
+import { MOST_FOLLOWERS } from '../store/limits.ts';
+import type { Call } from '../wires/call.ts';
+import { Broadcast } from './broadcast.ts';
+import { Follower, LAST_ID, type FollowerParts } from './follower.ts';
+import type { Label } from './recording.ts';
+import type { Refusal } from './streams.ts';
 
 export const RESUME_HEADER = 'x-streamward-resume';
 const TICKET_HEADER = 'x-streamward-ticket';
 const ROUTE = '/streamward/streams/';
-/** What stands for the route's path everywhere else, since the id is a secret. */
+/** The path as it is logged, since the id is a secret. */
 export const STREAM_PATH = `${ROUTE}:id`;
 
 const ID = /^[\w.~:+=-]{16,256}$/;
 const POSITION = /^\d{1,15}$/;
+/** How much of a request is hashed in one turn of the event loop. */
+const HASH_BYTES = 4 * 1024 * 1024;
 
 const BAD_ID = gatewayError(
   'bad_request',
@@ -35,10 +39,7 @@ const NOT_FOUND = gatewayError(
 const NOT_KEPT = gatewayError('stream_not_found', 'the stream could not be kept within limits.buffered');
 const CONFLICT = gatewayError('stream_conflict', 'this resume id belongs to another request; use a new id for each');
 const CROWDED = gatewayError('rate_limited', `a stream may have ${MOST_FOLLOWERS} followers`, 1000);
-const REFUSALS: Readonly<Record<Refusal & string, ApiError>> = {
-  full: overloaded('limits.buffered'),
-  unavailable: gatewayError('store_unavailable', 'Redis is out of reach, or only just back; try again shortly', 1000),
-};
+const NO_REDIS = gatewayError('store_unavailable', 'Redis is out of reach, or only just back; try again shortly', 1000);
 
 /** The id in a path of the streams route. Any prefix will do, so that a client can build it on its base URL. */
 export function streamIdIn(path: string): string | undefined {
@@ -46,7 +47,7 @@ export function streamIdIn(path: string): string | undefined {
   return at < 0 ? undefined : path.slice(at + ROUTE.length);
 }
 
-/** A ticket stands in for a credential, but only to follow. Whether it is good shows when its stream is sought. */
+/** A ticket replaces a credential, but only to follow. A wrong one is found out when its stream is looked up. */
 export function ticketHolder(call: Call): Caller | undefined {
   return ticketOf(call) === undefined ? undefined : { client: undefined, credentials: [], mayPassThrough: false };
 }
@@ -57,122 +58,87 @@ function ticketOf({ method, path, query }: Call): string | undefined {
 
 /** A stream request with a resume id. Gives what its exchange must write to, or nothing if it needs no exchange. */
 export async function startOrJoin(inbound: Inbound, accepted: Accepted, id: string): Promise<Broadcast | void> {
-  const { call, request, services } = inbound;
-  const { headers } = request;
-  const identity = inbound.identity();
-  const position = positionOf(headers);
+  const { call, request, services, rules } = inbound;
+  const { request_id: requestId, client, wire, model } = inbound.identity();
+  const { credentials } = accepted.caller;
+  const position = positionOf(request.headers);
   if (!ID.test(id)) return inbound.refuse(BAD_ID);
   if (position === undefined) return inbound.refuse(BAD_POSITION);
 
-  const names = new StreamNames(id, accepted.caller.credentials);
+  const names = namesOf(id, credentials);
   const generation = randomUUID();
+  const keys = { key: names.key, ticketKey: ticketKey(id, names.ticket(generation)) };
   const label: Label = {
-    key: names.key,
-    ticketKey: ticketKey(id, names.ticket(generation)),
+    ...keys,
     generation,
-    fingerprint: names.fingerprint(call),
-    requestId: identity.request_id,
-    client: identity.client,
-    wire: identity.wire,
-    model: identity.model,
+    fingerprint: await names.fingerprint(call),
+    requestId,
+    client,
+    wire,
+    model,
   };
-  const mayStart = position === 0 && headers[TICKET_HEADER] === undefined;
-  const found = await (mayStart ? services.streams.start(label) : services.streams.find(label.key));
-  if (typeof found !== 'object') return inbound.refuse(found ? REFUSALS[found] : NOT_FOUND);
+  const mayStart = position === 0 && request.headers[TICKET_HEADER] === undefined;
+  const recording = await (mayStart ? services.streams.start(label) : services.streams.find(label.key));
+  if (typeof recording !== 'object') return inbound.refuse(errorFor(recording));
+  if (recording.label.fingerprint !== label.fingerprint) return inbound.refuse(CONFLICT);
 
-  const own = names.ticket(found.label.generation);
-  if (found.label === label) return broadcast(inbound, accepted, found, own);
-  if (found.label.fingerprint !== label.fingerprint) return inbound.refuse(CONFLICT);
-  if (namesAnother(headers, own)) return inbound.refuse(NOT_FOUND);
-  join(inbound, accepted, found, { position, wantsIds: false, headers: resumeHeaders('joined', own) });
+  const ticket = names.ticket(recording.label.generation);
+  const from = { recording, position, wantsIds: false, quirks: accepted.preferences.quirks };
+  if (recording.label !== label) return join(inbound, ticket, from);
+  const headers = { [RESUME_HEADER]: 'started', [TICKET_HEADER]: ticket };
+  // The exchange sends the first client's heartbeats, and makes its record.
+  const settings = { heartbeat: Infinity, cutNotice: rules.settings.cutNotice };
+  const first = new Follower({ ...from, client: inbound.connection, headers, settings });
+  return new Broadcast(recording, first, rules.settings.resume.grace, credentials);
 }
 
 /** `GET` and `DELETE` on the streams route. */
 export async function followOrStop(inbound: Inbound, accepted: Accepted, escapedId: string): Promise<void> {
-  const { call, request, services } = inbound;
-  const { headers } = request;
-  const { streams } = services;
+  const { call, request } = inbound;
+  const { streams } = inbound.services;
   const id = decodeURIComponent(escapedId);
   if (!ID.test(id)) return inbound.refuse(BAD_ID);
-  const names = new StreamNames(id, accepted.caller.credentials);
+  const names = namesOf(id, accepted.caller.credentials);
   if (call.method === 'DELETE') {
     const stopped = await streams.stop(names.key);
-    return stopped === true ? inbound.answer(204, {}, '') : inbound.refuse(stopped ? REFUSALS[stopped] : NOT_FOUND);
+    return stopped === true ? inbound.answer(204, {}, '') : inbound.refuse(stopped ? NO_REDIS : NOT_FOUND);
   }
   if (call.method !== 'GET') return inbound.refuse(BAD_METHOD);
-  if (headers['last-event-id'] === LAST_ID) return inbound.answer(204, {}, '');
-  const position = positionOf(headers);
+  if (request.headers['last-event-id'] === LAST_ID) return inbound.answer(204, {}, '');
+  const position = positionOf(request.headers);
   if (position === undefined) return inbound.refuse(BAD_POSITION);
 
   const ticket = ticketOf(call);
-  const found = await (ticket === undefined ? streams.find(names.key) : streams.findByTicket(ticketKey(id, ticket)));
-  if (typeof found !== 'object') return inbound.refuse(found ? REFUSALS[found] : NOT_FOUND);
-  const own = ticket ?? names.ticket(found.label.generation);
-  if (namesAnother(headers, own)) return inbound.refuse(NOT_FOUND);
-  join(inbound, accepted, found, { position, wantsIds: true, headers: resumeHeaders('joined', own) });
-}
-
-/** A client that has part of an answer must never be given the rest of another. */
-function namesAnother(headers: HeaderMap, ticket: string): boolean {
-  return (headerValue(headers, TICKET_HEADER) ?? ticket) !== ticket;
-}
-
-function positionOf(headers: HeaderMap): number | undefined {
-  const position = headerValue(headers, 'last-event-id') || '0';
-  return POSITION.test(position) ? Number(position) : undefined;
-}
-
-function resumeHeaders(how: 'started' | 'joined', ticket: string): HeaderMap {
-  return { [RESUME_HEADER]: how, [TICKET_HEADER]: ticket };
-}
-
-function broadcast(
-  inbound: Inbound,
-  { caller, preferences }: Accepted,
-  recording: Recording,
-  ticket: string,
-): Broadcast {
-  const { settings } = inbound.rules;
-  const first = new Follower({
-    recording,
-    client: inbound.connection,
-    position: 0,
-    wantsIds: false,
-    headers: resumeHeaders('started', ticket),
-    quirks: preferences.quirks,
-    // The exchange sends this client's heartbeats, and makes its record.
-    settings: { heartbeat: Infinity, cutNotice: settings.cutNotice },
-    onHeartbeat() {},
-    onEnd() {},
-  });
-  return new Broadcast(recording, first, settings.resume.grace, caller.credentials);
+  const recording = await (ticket ? streams.findByTicket(ticketKey(id, ticket)) : streams.find(names.key));
+  if (typeof recording !== 'object') return inbound.refuse(errorFor(recording));
+  const from = { recording, position, wantsIds: true, quirks: accepted.preferences.quirks };
+  join(inbound, ticket ?? names.ticket(recording.label.generation), from);
 }
 
 function join(
   inbound: Inbound,
-  { preferences }: Accepted,
-  recording: Recording,
-  from: Pick<FollowerParts, 'position' | 'wantsIds' | 'headers'>,
+  ticket: string,
+  from: Pick<FollowerParts, 'recording' | 'position' | 'wantsIds' | 'quirks'>,
 ): void {
+  const { recording } = from;
+  // A client that has part of one answer must never be given the rest of another.
+  if ((headerValue(inbound.request.headers, TICKET_HEADER) ?? ticket) !== ticket) return inbound.refuse(NOT_FOUND);
   if (!recording.isWhole) return inbound.refuse(NOT_KEPT);
   if (recording.readers.size >= MOST_FOLLOWERS) return inbound.refuse(CROWDED);
   const { observer, traffic, store } = inbound.services;
   const { settings } = inbound.rules;
   const { client, wire, model, requestId } = recording.label;
   // The holder of a ticket is no client, so a follower counts against the one whose stream this is.
-  const { clients } = settings;
-  const place = store.admitFollower(
-    typeof clients === 'object' ? clients.find(({ name }) => name === client) : undefined,
-  );
+  const clients = typeof settings.clients === 'object' ? settings.clients : [];
+  const place = store.admitFollower(clients.find(({ name }) => name === client));
   if ('refusal' in place) return inbound.refuse(place.refusal);
   if (!inbound.letGo()) return place.release();
   const identity = { ...inbound.identity(), client, wire, model, stream: true };
   const { startedAt } = inbound;
   const follower: Follower = new Follower({
     ...from,
-    recording,
     client: inbound.connection,
-    quirks: preferences.quirks,
+    headers: { [RESUME_HEADER]: 'joined', [TICKET_HEADER]: ticket },
     settings,
     onHeartbeat: () => observer.heartbeat(),
     onEnd({ status, outcome, error, heartbeats }) {
@@ -184,4 +150,37 @@ function join(
   });
   traffic.followers.add(follower);
   follower.start();
+}
+
+function errorFor(refusal: Refusal): ApiError {
+  return refusal === 'full' ? overloaded('limits.buffered') : refusal ? NO_REDIS : NOT_FOUND;
+}
+
+function positionOf(headers: HeaderMap): number | undefined {
+  const position = headerValue(headers, 'last-event-id') || '0';
+  return POSITION.test(position) ? Number(position) : undefined;
+}
+
+/** One-way digests of an id and the caller's credentials, whichever headers those came in. */
+function namesOf(id: string, credentials: readonly string[]) {
+  const secret = hash('sha256', JSON.stringify([id, ...new Set(credentials.toSorted())]), 'buffer');
+  const hmacOf = (text: string) => createHmac('sha256', secret).update(text);
+  return {
+    key: hmacOf('key').digest('base64url'),
+    /** The generation is random and never sent to a client, so a ticket can't be used to guess a weak key. */
+    ticket: (generation: string) => hmacOf(`ticket:${generation}`).digest('base64url').slice(0, 22),
+    async fingerprint({ path, query, bytes = [] }: Call): Promise<string> {
+      const hmac = hmacOf(`request:${path}?${withoutParameters(query, CREDENTIAL_PARAMETERS)}\n`);
+      let hashed = 0;
+      for (const chunk of bytes) {
+        hmac.update(chunk);
+        if ((hashed += chunk.length) >= HASH_BYTES) hashed = await nextTurn(0);
+      }
+      return hmac.digest('base64url');
+    },
+  };
+}
+
+function ticketKey(id: string, ticket: string): string {
+  return createHmac('sha256', id).update(ticket).digest('base64url');
 }

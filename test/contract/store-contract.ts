@@ -86,6 +86,17 @@ export function storeContract(open) {
     expect(await there.streams.findByTicket(key)).toBeUndefined();
   });
 
+  test.each(['\n', '\r\n', '\r'])('a long write is kept in short pieces of whole events (%j)', async (newline) => {
+    const [{ streams }] = await open();
+    const event = `event: a${newline}data: ${'x'.repeat(99)}${newline}${newline}`;
+    const recording = await streams.start(labelFor());
+    recording.append(event.repeat(5000));
+    for (let offset = 0; offset < recording.size; offset += recording.pieceAt(offset).length) {
+      expect([offset % event.length, recording.pieceAt(offset).length < 40_000]).toEqual([0, true]);
+    }
+    expect(read(recording).bytes === event.repeat(5000)).toBe(true);
+  });
+
   test('stop reaches the source', async () => {
     const [here, there] = await open();
     const recording = await here.streams.start(labelFor());

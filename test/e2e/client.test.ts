@@ -6,7 +6,7 @@ import { Ending } from '../../src/client/ending.ts';
 import { Events } from '../../src/client/events.ts';
 import { createFetch, fetch as resumingFetch, ResumeError } from '../../src/client/index.ts';
 import { encodeUtf8 } from '../../src/core/bytes.ts';
-import { isCounted } from '../../src/resume/positions.ts';
+import { isCounted } from '../../src/resume/events.ts';
 import { blocksOf } from '../../src/sse/blocks.ts';
 import { WIRES } from '../../src/wires/index.ts';
 import { readBlock } from '../../src/wires/read-block.ts';

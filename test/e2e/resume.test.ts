@@ -359,6 +359,48 @@ describe('a long answer', () => {
   });
 });
 
+describe('an answer that takes many turns of the event loop to send', () => {
+  const ping = 'data: {"type":"ping"}\n\n';
+  const deltas = Array.from({ length: 6000 }, (_, index) => chat.delta(`word ${index} `));
+
+  test('is rejoined at any position, with the pings that follow it', async () => {
+    const events = [...deltas.map((delta) => ping + delta), ...rest(chat)];
+    const { gateway } = await setUp(streams(events.join('')));
+    await gateway.send(resumable(chat));
+    for (const position of [1, 200, 201, 3333, 5999, events.length]) {
+      const { text, headers } = await gateway.send(resumable(chat, after(position)));
+      expect([text === events.slice(position).join(''), headers['x-streamward-events']]).toEqual([
+        true,
+        String(events.length),
+      ]);
+    }
+    const numbered = eventsIn((await gateway.send({ path: ROUTE, headers: after(3333) })).text);
+    const ids = numbered.filter(({ data }) => !data.includes('ping')).map(({ id }) => Number(id));
+    expect(ids).toEqual(events.map((_, index) => index + 1).slice(3333));
+  });
+
+  test('gives each of 100 followers the same error when it is stopped', async () => {
+    const { gateway } = await setUp(streams(deltas.join(''), HANG));
+    const first = await (await gateway.open(resumable(chat))).until('word 5999 ');
+    const others = await Promise.all(Array.from({ length: 99 }, () => gateway.open(resumable(chat, after(5999)))));
+    await gateway.send(stop());
+    const ending = (await first.finish()).text.slice(deltas.join('').length);
+    expect(chat.read(ending).error.code).toBe('stream_stopped');
+    for (const reply of others) expect((await reply.finish()).text).toBe(deltas.at(-1) + ending);
+  });
+
+  test('has no heartbeat inside a large event, nor a copy of it for each slow follower', async () => {
+    const events = chat.whole(['x'.repeat(7_000_000)]);
+    const { gateway } = await setUp(streams(events), { heartbeat: '1ms' });
+    await gateway.send(resumable(chat));
+    const slow = await Promise.all(Array.from({ length: 10 }, () => gateway.open(resumable(chat))));
+    await sleep(200);
+    expect(Number(/^streamward_buffered_bytes (\d+)/m.exec(await gateway.metrics())[1])).toBeLessThan(14_000_000);
+    expect((await slow[0].finish()).text.replaceAll(/(?<=^|\n\n): keep-alive\n\n/g, '') === events.join('')).toBe(true);
+    for (const reply of slow) reply.leave();
+  });
+});
+
 describe('a drain', () => {
   test('waits for a detached stream', async () => {
     steadyTime();
