@@ -50,6 +50,12 @@ export async function startGateway(
   const telemetry = createTelemetry({ settings, vitals, logTo: options.logTo });
   fitLedger(ledger, settings, telemetry.log);
   const store = await openStore(settings.redis, telemetry.log);
+  if (store.redis?.isCluster) {
+    await Promise.all([store.close(), telemetry.close()]);
+    throw new ConfigError([
+      'redis: this is a Redis Cluster, which is not supported; use a single Redis or Valkey server',
+    ]);
+  }
   const streams = await openStreams(store, ledger, settings.resume.keep);
   const transport = new HttpTransport();
   const rules = rulesFrom(settings);

@@ -36,7 +36,8 @@ export class Limits {
     this.redis = redis;
     if (!redis) return;
     const renewal = setInterval(() => this.renewLeases(), RENEW_MS).unref();
-    redis.client.on('ready', () => this.renewLeases()).once('end', () => clearInterval(renewal));
+    redis.on('up', () => this.renewLeases());
+    redis.client.once('end', () => clearInterval(renewal));
   }
 
   /** Applies `max_streams` and `requests_per_minute`. Never rejects. */

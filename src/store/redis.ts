@@ -1,3 +1,4 @@
+import { EventEmitter } from 'node:events';
 import type { Redis } from 'ioredis';
 import type { Logger } from '../core/observer.ts';
 
@@ -16,13 +17,19 @@ const SILENCE_MS = 3000;
 const LONGEST_RECONNECT_MS = 1000;
 const WARN_EVERY_MS = 60_000;
 
-/** Reconnects by itself. Nothing is queued while it is down, and no call on it rejects. */
-export class RedisConnection {
+/** Reconnects by itself, and emits `up` each time. Nothing is queued while it is down, and no call on it rejects. */
+export class RedisConnection extends EventEmitter<{ up: [] }> {
   readonly client: Redis;
   /** When the connection last came back after a failure. */
   recoveredAt = -Infinity;
+  isCluster = false;
   private readonly log: Logger;
-  private isFailing = false;
+  /** Since the connection was last usable. */
+  private retries = 0;
+  /** Why the connection is down, as last logged. */
+  private failure: string | undefined;
+  /** The server that we are connected to has been found to take writes. */
+  private isChecked = false;
   private warnedAt = -Infinity;
   /** Commands that are past their deadline. While there is one, requests do not wait for Redis. */
   private overdue = 0;
@@ -38,27 +45,32 @@ export class RedisConnection {
       connectTimeout: SILENCE_MS,
       socketTimeout: SILENCE_MS,
       disconnectTimeout: 0,
-      retryStrategy: (tries) => Math.min(tries * 100, LONGEST_RECONNECT_MS),
+      retryStrategy: (): number => Math.min(++connection.retries * 100, LONGEST_RECONNECT_MS),
+      // After a failover our server may be a replica, while its address leads to the new primary.
+      reconnectOnError: ({ message }) => /\bREADONLY\b/.test(message),
     });
     const connection = new RedisConnection(client, log);
-    await new Promise((resolve) => client.once('ready', resolve).once('close', resolve));
+    await new Promise<void>((resolve) => {
+      connection.once('up', resolve);
+      client.once('close', resolve);
+      // A server that is loading its data neither accepts nor closes.
+      setTimeout(resolve, SILENCE_MS).unref();
+    });
     return connection;
   }
 
   private constructor(client: Redis, log: Logger) {
+    super();
     this.client = client;
     this.log = log;
     client.on('error', (error) => this.failed(error.message));
     client.on('reconnecting', () => this.failed('the connection closed'));
-    client.on('ready', () => {
-      if (this.isFailing) this.recoveredAt = performance.now();
-      this.isFailing = false;
-      log.info({}, 'Redis is connected');
-    });
+    client.on('ready', () => void this.checkServer());
+    client.on('close', () => (this.isChecked = false));
   }
 
   get isUp(): boolean {
-    return this.client.status === 'ready';
+    return this.isChecked && this.client.status === 'ready';
   }
 
   /** Whether `ask` would try. */
@@ -96,10 +108,11 @@ export class RedisConnection {
   /** Listens on a second connection, which is replaced whenever the first is. Messages may be missed. */
   subscribe(channel: string, onMessage: (message: string) => void): void {
     // The first connection reports what is wrong with Redis.
-    const subscriber = this.client.duplicate().on('error', () => {});
+    const retryStrategy = (tries: number): number => Math.min(tries * 100, LONGEST_RECONNECT_MS);
+    const subscriber = this.client.duplicate({ retryStrategy }).on('error', () => {});
     subscriber.on('ready', () => void subscriber.subscribe(channel).catch(() => {}));
     subscriber.on('message', (_channel, message) => onMessage(message));
-    this.client.on('ready', () => subscriber.status === 'ready' && subscriber.disconnect(true));
+    this.on('up', () => subscriber.status === 'ready' && subscriber.disconnect(true));
     this.client.once('end', () => subscriber.disconnect());
   }
 
@@ -109,9 +122,27 @@ export class RedisConnection {
     this.client.disconnect();
   }
 
-  private failed(reason: string): void {
-    if (this.isFailing) return;
-    this.isFailing = true;
+  private async checkServer(): Promise<void> {
+    // An ACL may forbid INFO.
+    const info = await this.client.info().catch(() => '');
+    if (this.client.status !== 'ready') return;
+    this.isCluster = /^cluster_enabled:1/m.test(info);
+    if (this.isCluster || /^role:slave/m.test(info)) {
+      this.failed(this.isCluster ? 'Redis Cluster is not supported' : 'the server is a read-only replica', true);
+      return this.client.disconnect(true);
+    }
+    if (this.failure) this.recoveredAt = performance.now();
+    this.failure = undefined;
+    this.isChecked = true;
+    this.retries = 0;
+    this.log.info({}, 'Redis is connected');
+    this.emit('up');
+  }
+
+  /** An outage is logged once, and again if it turns out that the server is of the wrong kind. */
+  private failed(reason: string, isWrongServer = false): void {
+    if (this.failure === reason || (this.failure && !isWrongServer)) return;
+    this.failure = reason;
     this.log.warn({ reason }, 'Redis is unreachable; streams, limits and pins are local until it is back');
   }
 }
