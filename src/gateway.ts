@@ -1,5 +1,6 @@
 import type { AddressInfo } from 'node:net';
 import { getHeapStatistics } from 'node:v8';
+import { setupFrom, Traffic, type Services } from './admission/services.ts';
 import { formatAddress } from './config/addresses.ts';
 import { ConfigError } from './config/problem.ts';
 import { Ledger } from './core/ledger.ts';
@@ -10,8 +11,6 @@ import { HealthBoard } from './routing/health.ts';
 import { createAdminServer } from './server/admin.ts';
 import { drain } from './server/drain.ts';
 import { createProxyServer } from './server/proxy.ts';
-import { rulesFrom, type Services } from './server/services.ts';
-import { Traffic } from './server/traffic.ts';
 import { openStore } from './store/index.ts';
 import { createTelemetry, type TelemetryOptions } from './telemetry/index.ts';
 import { HttpTransport } from './upstream/http-transport.ts';
@@ -41,10 +40,10 @@ export async function startGateway(
   const health = new HealthBoard();
   const traffic = new Traffic();
   const vitals: Vitals = {
-    activeExchanges: () => traffic.exchanges,
+    activeExchanges: () => traffic.relays.size,
     activeStreams: () => traffic.streams,
     liveExchanges: (limit) => traffic.oldest(limit),
-    upstreams: () => services.rules.settings.upstreams.map(({ name }) => health.of(name).summary(name)),
+    upstreams: () => services.setup.settings.upstreams.map(({ name }) => health.of(name).summary(name)),
     bufferedBytes: () => ledger.used,
   };
   const telemetry = createTelemetry({ settings, vitals, logTo: options.logTo });
@@ -58,9 +57,8 @@ export async function startGateway(
   }
   const streams = await openStreams(store, ledger, settings.resume.keep);
   const transport = new HttpTransport();
-  const rules = rulesFrom(settings);
   const services: Services = {
-    rules,
+    setup: setupFrom(settings),
     draining: false,
     observer: telemetry,
     transport,
@@ -76,7 +74,7 @@ export async function startGateway(
     settings.admin &&
     createAdminServer({
       telemetry,
-      settings: () => services.rules.settings,
+      settings: () => services.setup.settings,
       isReady: () => !services.draining,
     });
 
@@ -98,12 +96,12 @@ export async function startGateway(
       log: telemetry.log,
       reload(next) {
         checkEnvironment(next);
-        services.rules = rulesFrom(next);
+        services.setup = setupFrom(next);
         telemetry.configure(next);
         fitLedger(ledger, next, telemetry.log);
         streams.keep = next.resume.keep;
       },
-      drain: () => stop(services.rules.settings.timeouts.drain),
+      drain: () => stop(services.setup.settings.timeouts.drain),
       halt: () => stop(0),
     };
   } catch (error) {

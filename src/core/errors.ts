@@ -1,4 +1,4 @@
-import type { JsonObject } from './json.ts';
+import type { JsonObject } from '../json/value.ts';
 
 /** An error for a client, before a wire gives it a shape. */
 export interface ApiError {

@@ -1,7 +1,7 @@
+import type { JsonObject } from '../json/value.ts';
 import type { ByteString } from './bytes.ts';
 import { gatewayError, type ApiError, type ErrorCode } from './errors.ts';
-import type { HeaderMap } from './headers.ts';
-import type { JsonObject } from './json.ts';
+import type { HeaderMap } from './http.ts';
 import type { Outcome } from './record.ts';
 
 /** Where a failed request may be sent next: to any upstream, only to another one, or nowhere. */
@@ -45,6 +45,7 @@ const VERDICTS = {
 } satisfies Record<string, Verdict>;
 
 export type FoundCause = keyof typeof VERDICTS;
+export type ConnectionFault = 'unreachable' | 'stale_connection';
 /** The last two are the upstream's own word: an HTTP status, or an error inside a 200. */
 export type Cause = FoundCause | 'status' | 'error_event';
 

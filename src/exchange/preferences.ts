@@ -1,16 +1,15 @@
+import { CONTINUE_MODES, type ContinueMode } from '../continue/continuation.ts';
 import { parseDuration } from '../core/duration.ts';
 import { gatewayError, type ApiError } from '../core/errors.ts';
-import { headerValue, type HeaderMap } from '../core/headers.ts';
-import { quirksOf, type Quirks } from '../wires/quirks.ts';
-
-const CONTINUE_MODES = ['always', 'never', 'from-last'] as const;
+import { headerValue, type HeaderMap } from '../core/http.ts';
+import { quirksOf, type Quirks } from '../wires/clients.ts';
 
 /** What one request's headers ask of its exchange. */
 export interface Preferences {
   quirks: Quirks;
   idleTimeout: number;
   expectedTokens: number | undefined;
-  continue: (typeof CONTINUE_MODES)[number] | undefined;
+  continue: ContinueMode | undefined;
 }
 
 export function preferencesOf(headers: HeaderMap): Preferences | { refusal: ApiError } {

@@ -1,11 +1,11 @@
 // Plain-text requests and answers in each wire's format, for probes, the doctor and the demo.
 import type { ByteString } from '../core/bytes.ts';
-import { credentialIn } from '../core/credentials.ts';
-import { asText, objectsOf, type Json, type JsonObject } from '../core/json.ts';
 import type { WireName } from '../core/record.ts';
+import { credentialIn } from '../core/secrets.ts';
+import { asText, objectsOf, type Json, type JsonObject } from '../json/value.ts';
 import { writeEvent } from '../sse/fields.ts';
 import { WIRES } from '../wires/index.ts';
-import { readBlock } from '../wires/read-block.ts';
+import { readBlock } from '../wires/reader.ts';
 
 export type SampledWire = Exclude<WireName, 'opaque'>;
 

@@ -2,12 +2,12 @@ import { pipeline, type Readable } from 'node:stream';
 import { createBrotliDecompress, createUnzip } from 'node:zlib';
 import type { ByteString } from '../core/bytes.ts';
 import type { StatedError } from '../core/failure.ts';
-import { headerValue, type HeaderMap } from '../core/headers.ts';
+import { headerValue, type HeaderMap } from '../core/http.ts';
 import { Framer } from '../sse/framer.ts';
 import { postAlone, type LoneResponse } from '../upstream/lone-request.ts';
 import { WIRES } from '../wires/index.ts';
 import { joinPath } from '../wires/paths.ts';
-import { readBlock } from '../wires/read-block.ts';
+import { readBlock } from '../wires/reader.ts';
 import type { StreamReader } from '../wires/wire.ts';
 import type { SampledWire, SampleRequest } from './samples.ts';
 

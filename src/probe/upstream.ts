@@ -1,7 +1,7 @@
 // The built-in upstream that answers a request with the probe header.
 import { setTimeout as sleep } from 'node:timers/promises';
 import { gatewayError, type ApiError } from '../core/errors.ts';
-import type { HeaderMap } from '../core/headers.ts';
+import type { HeaderMap } from '../core/http.ts';
 import type { Logger, Observer } from '../core/observer.ts';
 import type { Settings, Upstream } from '../core/settings.ts';
 import { HealthBoard } from '../routing/health.ts';

@@ -1,9 +1,31 @@
 import type { ServerResponse } from 'node:http';
 import type { ByteString } from '../core/bytes.ts';
-import type { HeaderMap } from '../core/headers.ts';
+import type { HeaderMap } from '../core/http.ts';
 import { Account, type Ledger } from '../core/ledger.ts';
-import type { Downstream, DownstreamWatcher } from '../exchange/downstream.ts';
 import { atEndOfTick } from '../upstream/end-of-tick.ts';
+
+/** The client's side of an exchange. Every response ends with exactly one of `respond`, `end` and `abort`. */
+export interface Downstream {
+  /** Sets who is told when the client leaves, falls behind or catches up. */
+  watch(watcher: DownstreamWatcher): void;
+  /** Sends a whole response. */
+  respond(status: number, headers: HeaderMap, body: ByteString | Buffer): void;
+  start(status: number, headers: HeaderMap): void;
+  /** A string is whole events, and a Buffer is part of any other body. */
+  write(bytes: ByteString | Buffer): void;
+  /** Bytes that only keep the connection alive. */
+  heartbeat(bytes: ByteString): void;
+  end(): void;
+  /** Breaks the connection, so that what was sent can't pass for a whole body. */
+  abort(): void;
+}
+
+export interface DownstreamWatcher {
+  clientGone(): void;
+  /** The client reads more slowly than we write. */
+  clientBlocked(): void;
+  clientDrained(): void;
+}
 
 /** How much may wait in a client's socket before its upstream is paused. */
 const HIGH_WATER = 64 * 1024;
@@ -11,8 +33,7 @@ const NO_BODY = new Set([204, 304]);
 
 /** What a connection needs from its server. */
 export interface ConnectionPolicy {
-  /** `timeouts.client`. */
-  readonly patience: number;
+  readonly clientTimeout: number;
   /** The gateway is draining, so the client should take its next request elsewhere. */
   readonly closing: boolean;
   readonly ledger: Ledger;
@@ -54,7 +75,7 @@ export class ClientConnection implements Downstream {
       response.once('socket', () => {
         socket.off('close', close);
         // Whatever timeout the socket has was set for the response before this one.
-        this.setPatience();
+        this.runClientTimeout();
       });
     }
   }
@@ -69,10 +90,10 @@ export class ClientConnection implements Downstream {
     if (request.headers.expect !== undefined) this.response.writeContinue();
     const onEnd = (): void => {
       request.off('timeout', onStall).off('end', onEnd);
-      if (!this.over) this.setPatience();
+      if (!this.over) this.runClientTimeout();
     };
     request.on('timeout', onStall).on('end', onEnd);
-    this.setPatience();
+    this.runClientTimeout();
   }
 
   respond(status: number, headers: HeaderMap, body: ByteString | Buffer): void {
@@ -85,7 +106,7 @@ export class ClientConnection implements Downstream {
     this.over = true;
     this.response.write(body, 'latin1');
     request.once('end', () => this.finish('')).resume();
-    this.setPatience();
+    this.runClientTimeout();
   }
 
   start(status: number, headers: HeaderMap): void {
@@ -123,7 +144,7 @@ export class ClientConnection implements Downstream {
     // Where closing is how a body ends, as in HTTP/1.0, only a reset shows that it was cut.
     const framed = response.chunkedEncoding || response.req.httpVersion !== '1.0';
     socket.write('', () => (framed || socket.destroyed ? socket.destroy() : socket.resetAndDestroy()));
-    this.setPatience();
+    this.runClientTimeout();
   }
 
   flush(): void {
@@ -178,7 +199,7 @@ export class ClientConnection implements Downstream {
       this.blocked = false;
       if (this.over) return;
       this.backlog?.hold(0);
-      this.setPatience();
+      this.runClientTimeout();
       this.watcher?.clientDrained();
     });
     this.watcher?.clientBlocked();
@@ -187,17 +208,17 @@ export class ClientConnection implements Downstream {
   /** Bytes that have been written can't be refused, but they leave less room for others. */
   private awaitReader(bytes: number): void {
     (this.backlog ??= new Account(this.policy.ledger)).hold(bytes);
-    this.setPatience();
+    this.runClientTimeout();
   }
 
   /**
    * Runs `timeouts.client` while it is the client that we wait for. A socket's own timeout sees progress inside a
    * single large write, and the server closes the socket on expiry.
    */
-  private setPatience(): void {
+  private runClientTimeout(): void {
     const { socket, req: request } = this.response;
-    const { patience } = this.policy;
+    const { clientTimeout } = this.policy;
     const waiting = this.blocked || this.over || !request.complete;
-    socket?.setTimeout(waiting && patience < Infinity ? patience : 0);
+    socket?.setTimeout(waiting && clientTimeout < Infinity ? clientTimeout : 0);
   }
 }

@@ -1,12 +1,14 @@
-import type { HeaderMap } from '../core/headers.ts';
-import type { LiveExchange, Observer } from '../core/observer.ts';
-import type { ExchangeRecord } from '../core/record.ts';
+import type { Attempt } from '../attempt/attempt.ts';
+import type { Outgoing } from '../attempt/outgoing.ts';
+import { foundFailure, type ConnectionFault } from '../core/failure.ts';
+import type { HeaderMap } from '../core/http.ts';
+import type { Observer } from '../core/observer.ts';
 import type { Upstream } from '../core/settings.ts';
-import type { Downstream, DownstreamWatcher } from '../exchange/downstream.ts';
 import { Exchange, type ExchangeHost, type ExchangePlan } from '../exchange/exchange.ts';
-import type { Outgoing } from '../exchange/outgoing.ts';
+import type { Affinity } from '../routing/affinity.ts';
 import type { AttemptHandle, AttemptListener, Incoming, Transport } from '../upstream/transport.ts';
-import type { Affinity } from './affinity.ts';
+import type { Downstream, DownstreamWatcher } from './client-connection.ts';
+import { Sink } from './sink.ts';
 
 const LONGEST_TIMER = 2 ** 31 - 1;
 
@@ -18,16 +20,15 @@ export interface RelayParts {
   affinity: Affinity | undefined;
   observer: Observer;
   /** Called once, when the exchange has ended. */
-  onEnd(record: ExchangeRecord): void;
+  onEnd(): void;
 }
 
-/** Drives one exchange between its sockets, and gives it the time. */
-export class Relay implements ExchangeHost, AttemptListener, DownstreamWatcher {
-  readonly client: Downstream;
-  readonly isStream: boolean;
+/** Carries out one exchange: it connects attempts to the network, and gives the exchange its timer and the time. */
+export class Relay implements ExchangeHost, DownstreamWatcher {
+  readonly exchange: Exchange;
   private readonly parts: RelayParts;
-  private readonly exchange: Exchange;
-  private attempt: AttemptHandle | undefined;
+  private readonly sink: Sink;
+  private calls: UpstreamCall[] = [];
   private paused = false;
   private done = false;
   /** One timer serves every deadline. It is set again only when it fires, or when a deadline comes sooner. */
@@ -35,46 +36,41 @@ export class Relay implements ExchangeHost, AttemptListener, DownstreamWatcher {
   private timerAt = Infinity;
 
   constructor(parts: RelayParts) {
+    const now = performance.now();
     this.parts = parts;
-    this.client = parts.client;
-    this.isStream = parts.plan.call.stream;
-    this.exchange = new Exchange(parts.plan, this, performance.now());
+    this.sink = new Sink(parts.plan, parts.client, parts.observer, now);
+    this.exchange = new Exchange(parts.plan, this, this.sink, now);
   }
 
   start(): void {
-    this.client.watch(this);
+    this.parts.client.watch(this);
     this.parts.incoming.upload?.on('data', () => this.exchange.uploadMoved(performance.now())).pause();
     this.guard((now) => this.exchange.start(now));
   }
 
   shutDown(): void {
-    this.guard((now) => this.exchange.stop('shutdown', 'the gateway is shutting down', now));
-  }
-
-  describe(): LiveExchange {
-    return this.exchange.describe(performance.now());
+    this.guard((now) => this.exchange.stop(foundFailure('shutdown', 'the gateway is shutting down'), now));
   }
 
   // For the exchange.
 
-  send(outgoing: Outgoing): void {
-    this.attempt = this.parts.transport.send(this.parts.incoming, outgoing, this);
+  send(attempt: Attempt, outgoing: Outgoing): void {
+    const call = new UpstreamCall(this, attempt);
+    this.calls = [...this.calls, call];
+    call.handle = this.parts.transport.send(this.parts.incoming, outgoing, call);
   }
 
-  cancel(): void {
-    this.attempt?.cancel();
-    this.attempt = undefined;
+  cancel(attempt: Attempt): void {
+    this.calls.find((call) => call.attempt === attempt)?.handle?.cancel();
+    this.calls = this.calls.filter((call) => call.attempt !== attempt);
   }
 
   wakeAt(time: number): void {
     if (time >= this.timerAt) return;
     clearTimeout(this.timer);
     this.timerAt = time;
-    this.timer = setTimeout(
-      Relay.wake,
-      Math.min(LONGEST_TIMER, Math.max(1, Math.ceil(time - performance.now()))),
-      this,
-    );
+    const wait = Math.min(LONGEST_TIMER, Math.max(1, Math.ceil(time - performance.now())));
+    this.timer = setTimeout(Relay.wake, wait, this);
   }
 
   served(upstream: Upstream, responseId: string | undefined): void {
@@ -85,46 +81,14 @@ export class Relay implements ExchangeHost, AttemptListener, DownstreamWatcher {
     this.parts.affinity?.rememberJoin(upstream, shownId, storedId);
   }
 
-  sentHeartbeat(): void {
-    this.parts.observer.heartbeat();
-  }
-
-  ended(record: ExchangeRecord): void {
+  ended(): void {
+    const { plan, incoming, observer } = this.parts;
     this.done = true;
     // An upload that no upstream took would block the client's connection.
-    this.parts.incoming.upload?.resume();
+    incoming.upload?.resume();
     clearTimeout(this.timer);
-    this.parts.observer.record(record);
-    this.parts.onEnd(record);
-  }
-
-  // From the upstream.
-
-  connected(): void {
-    this.exchange.upstreamConnected();
-  }
-
-  head(status: number, headers: HeaderMap): void {
-    // An attempt that began while the client was blocked could not be paused until now.
-    if (this.paused) this.attempt?.pause();
-    this.guard((now) => this.exchange.upstreamHead(status, headers, now));
-  }
-
-  data(chunk: Buffer): void {
-    // The same as `guard`, without a closure for each event.
-    try {
-      this.exchange.upstreamData(chunk, performance.now());
-    } catch (error) {
-      this.crash(error);
-    }
-  }
-
-  bodyEnded(): void {
-    this.guard((now) => this.exchange.upstreamEnd(now));
-  }
-
-  failed(cause: 'unreachable' | 'stale_connection', detail: string): void {
-    this.guard((now) => this.exchange.upstreamFailed(cause, detail, now));
+    observer.record(plan.record);
+    this.parts.onEnd();
   }
 
   // From the client.
@@ -135,23 +99,22 @@ export class Relay implements ExchangeHost, AttemptListener, DownstreamWatcher {
 
   clientBlocked(): void {
     this.paused = true;
-    this.attempt?.pause();
+    this.pauseIfBlocked();
     this.exchange.clientBlocked(performance.now());
   }
 
   clientDrained(): void {
     this.paused = false;
     this.guard((now) => this.exchange.clientDrained(now));
-    this.attempt?.resume();
+    for (const call of this.calls) call.handle?.resume();
   }
 
-  private static wake(this: void, relay: Relay): void {
-    relay.timerAt = Infinity;
-    relay.guard((now) => relay.exchange.tick(now));
+  pauseIfBlocked(): void {
+    if (this.paused) for (const call of this.calls) call.handle?.pause();
   }
 
   /** A fault of ours ends this exchange, with an error and a record, and no other. */
-  private guard(step: (now: number) => void): void {
+  guard(step: (now: number) => void): void {
     try {
       step(performance.now());
     } catch (error) {
@@ -159,15 +122,76 @@ export class Relay implements ExchangeHost, AttemptListener, DownstreamWatcher {
     }
   }
 
-  private crash(error: unknown): void {
-    const { plan, observer } = this.parts;
-    observer.log.error({ request_id: plan.identity.request_id, err: error }, 'an exchange failed inside the gateway');
+  crash(error: unknown): void {
+    const { record, account } = this.parts.plan;
+    const failure = foundFailure('internal', 'the gateway failed; its log has the cause');
+    this.parts.observer.log.error(
+      { request_id: record.request_id, err: error },
+      'an exchange failed inside the gateway',
+    );
     try {
-      this.exchange.stop('internal', 'the gateway failed; its log has the cause', performance.now());
+      this.exchange.stop(failure, performance.now());
     } catch {
-      this.cancel();
-      this.client.abort();
-      if (!this.done) this.exchange.abandon(performance.now());
+      // Whatever is left of it is ended below.
     }
+    if (this.done) return;
+    for (const call of this.calls) call.handle?.cancel();
+    this.sink.abort();
+    Object.assign(record, { outcome: failure.outcome, error: failure.error.code });
+    account.hold(0);
+    this.ended();
+  }
+
+  private static wake(this: void, relay: Relay): void {
+    relay.timerAt = Infinity;
+    relay.guard((now) => relay.exchange.tick(now));
+  }
+}
+
+/** Tells one attempt what its connection does, and then has the exchange look at it. */
+class UpstreamCall implements AttemptListener {
+  readonly attempt: Attempt;
+  handle: AttemptHandle | undefined;
+  private readonly relay: Relay;
+
+  constructor(relay: Relay, attempt: Attempt) {
+    this.relay = relay;
+    this.attempt = attempt;
+  }
+
+  connected(): void {
+    this.attempt.clocks.connected = true;
+  }
+
+  head(status: number, headers: HeaderMap): void {
+    // An attempt that began while the client was blocked could not be paused until now.
+    this.relay.pauseIfBlocked();
+    this.tell((now) => this.attempt.head(status, headers, now));
+  }
+
+  data(chunk: Buffer): void {
+    // The same as `tell`, without a closure for each event.
+    try {
+      const now = performance.now();
+      this.attempt.read(chunk, now);
+      this.relay.exchange.update(this.attempt, now);
+    } catch (error) {
+      this.relay.crash(error);
+    }
+  }
+
+  bodyEnded(): void {
+    this.tell((now) => this.attempt.end(now));
+  }
+
+  failed(cause: ConnectionFault, detail: string): void {
+    this.tell((now) => this.attempt.broke(cause, detail, now));
+  }
+
+  private tell(step: (now: number) => void): void {
+    this.relay.guard((now) => {
+      step(now);
+      this.relay.exchange.update(this.attempt, now);
+    });
   }
 }

@@ -1,13 +1,13 @@
 import type { ByteString } from '../core/bytes.ts';
 import type { ApiError } from '../core/errors.ts';
-import type { HeaderMap } from '../core/headers.ts';
+import type { HeaderMap } from '../core/http.ts';
 import type { ExchangeRecord, Outcome } from '../core/record.ts';
-import { redact } from '../core/redact.ts';
-import type { Downstream, DownstreamWatcher } from '../exchange/downstream.ts';
-import { respondWithError } from '../exchange/reply.ts';
-import { blocksOf } from '../sse/blocks.ts';
+import { redact } from '../core/secrets.ts';
+import type { Downstream, DownstreamWatcher } from '../relay/client-connection.ts';
+import { respondWithError } from '../relay/sink.ts';
+import { blocksOf } from '../sse/framer.ts';
 import { WIRES } from '../wires/index.ts';
-import { readBlock } from '../wires/read-block.ts';
+import { readBlock } from '../wires/reader.ts';
 import type { Follower } from './follower.ts';
 import type { Recording, Source } from './recording.ts';
 

@@ -1,7 +1,7 @@
 import type { ByteString } from '../core/bytes.ts';
-import { blocksOf, hasDataLine } from '../sse/blocks.ts';
+import { blocksOf, hasDataLine } from '../sse/framer.ts';
 import { WIRES } from '../wires/index.ts';
-import { isPingEvent, readBlock } from '../wires/read-block.ts';
+import { isPingEvent, readBlock } from '../wires/reader.ts';
 import type { StreamReader } from '../wires/wire.ts';
 import type { Recording } from './recording.ts';
 

@@ -1,13 +1,13 @@
 import { withoutBom, type ByteString } from '../core/bytes.ts';
 import { gatewayError, type ApiError } from '../core/errors.ts';
-import type { HeaderMap } from '../core/headers.ts';
+import type { HeaderMap } from '../core/http.ts';
 import type { Outcome } from '../core/record.ts';
 import type { Settings } from '../core/settings.ts';
-import type { Downstream, DownstreamWatcher } from '../exchange/downstream.ts';
-import { respondWithError, streamHeaders } from '../exchange/reply.ts';
-import { blocksOf, hasDataLine, hasIdLine, withoutIdLines } from '../sse/blocks.ts';
+import type { Downstream, DownstreamWatcher } from '../relay/client-connection.ts';
+import { respondWithError, streamHeaders } from '../relay/sink.ts';
+import { blocksOf, hasDataLine, hasIdLine, withoutIdLines } from '../sse/framer.ts';
+import { heartbeatFor, type Quirks } from '../wires/clients.ts';
 import { WIRES } from '../wires/index.ts';
-import { heartbeatFor, type Quirks } from '../wires/quirks.ts';
 import { EventScan, isCounted } from './events.ts';
 import type { Ending, Head, Reader, Recording } from './recording.ts';
 

@@ -1,5 +1,5 @@
 import type { ByteString } from '../core/bytes.ts';
-import type { HeaderMap } from '../core/headers.ts';
+import type { HeaderMap } from '../core/http.ts';
 import type { Outcome, WireName } from '../core/record.ts';
 
 /** What is known of a stream from its start. It holds no credential, id or ticket, only digests of them. */

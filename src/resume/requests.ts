@@ -1,13 +1,12 @@
 // Requests that start, rejoin, follow or stop a resumable stream.
 import { createHmac, hash, randomUUID } from 'node:crypto';
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import { CREDENTIAL_PARAMETERS } from '../core/credentials.ts';
+import type { Caller } from '../admission/callers.ts';
+import type { Accepted, ClientRequest } from '../admission/request.ts';
 import { gatewayError, overloaded, type ApiError } from '../core/errors.ts';
-import { headerValue, type HeaderMap } from '../core/headers.ts';
-import { withoutParameters } from '../core/query.ts';
+import { headerValue, withoutParameters, type HeaderMap } from '../core/http.ts';
 import { plainRecord } from '../core/record.ts';
-import type { Caller } from '../server/callers.ts';
-import type { Accepted, Inbound } from '../server/inbound.ts';
+import { CREDENTIAL_PARAMETERS } from '../core/secrets.ts';
 import { MOST_FOLLOWERS } from '../store/limits.ts';
 import type { Call } from '../wires/call.ts';
 import { Broadcast } from './broadcast.ts';
@@ -57,13 +56,13 @@ function ticketOf({ method, path, query }: Call): string | undefined {
 }
 
 /** A stream request with a resume id. Gives what its exchange must write to, or nothing if it needs no exchange. */
-export async function startOrJoin(inbound: Inbound, accepted: Accepted, id: string): Promise<Broadcast | void> {
-  const { call, request, services, rules } = inbound;
-  const { request_id: requestId, client, wire, model } = inbound.identity();
+export async function startOrJoin(request: ClientRequest, accepted: Accepted, id: string): Promise<Broadcast | void> {
+  const { call, message, services, setup } = request;
+  const { request_id: requestId, client, wire, model } = request.identity();
   const { credentials } = accepted.caller;
-  const position = positionOf(request.headers);
-  if (!ID.test(id)) return inbound.refuse(BAD_ID);
-  if (position === undefined) return inbound.refuse(BAD_POSITION);
+  const position = positionOf(message.headers);
+  if (!ID.test(id)) return request.refuse(BAD_ID);
+  if (position === undefined) return request.refuse(BAD_POSITION);
 
   const names = namesOf(id, credentials);
   const generation = randomUUID();
@@ -77,67 +76,67 @@ export async function startOrJoin(inbound: Inbound, accepted: Accepted, id: stri
     wire,
     model,
   };
-  const mayStart = position === 0 && request.headers[TICKET_HEADER] === undefined;
+  const mayStart = position === 0 && message.headers[TICKET_HEADER] === undefined;
   const recording = await (mayStart ? services.streams.start(label) : services.streams.find(label.key));
-  if (typeof recording !== 'object') return inbound.refuse(errorFor(recording));
-  if (recording.label.fingerprint !== label.fingerprint) return inbound.refuse(CONFLICT);
+  if (typeof recording !== 'object') return request.refuse(errorFor(recording));
+  if (recording.label.fingerprint !== label.fingerprint) return request.refuse(CONFLICT);
 
   const ticket = names.ticket(recording.label.generation);
   const from = { recording, position, wantsIds: false, quirks: accepted.preferences.quirks };
-  if (recording.label !== label) return join(inbound, ticket, from);
+  if (recording.label !== label) return join(request, ticket, from);
   const headers = { [RESUME_HEADER]: 'started', [TICKET_HEADER]: ticket };
   // The exchange sends the first client's heartbeats, and makes its record.
-  const settings = { heartbeat: Infinity, cutNotice: rules.settings.cutNotice };
-  const first = new Follower({ ...from, client: inbound.connection, headers, settings });
-  return new Broadcast(recording, first, rules.settings.resume.grace, credentials);
+  const settings = { heartbeat: Infinity, cutNotice: setup.settings.cutNotice };
+  const first = new Follower({ ...from, client: request.connection, headers, settings });
+  return new Broadcast(recording, first, setup.settings.resume.grace, credentials);
 }
 
 /** `GET` and `DELETE` on the streams route. */
-export async function followOrStop(inbound: Inbound, accepted: Accepted, escapedId: string): Promise<void> {
-  const { call, request } = inbound;
-  const { streams } = inbound.services;
+export async function followOrStop(request: ClientRequest, accepted: Accepted, escapedId: string): Promise<void> {
+  const { call, message } = request;
+  const { streams } = request.services;
   const id = decodeURIComponent(escapedId);
-  if (!ID.test(id)) return inbound.refuse(BAD_ID);
+  if (!ID.test(id)) return request.refuse(BAD_ID);
   const names = namesOf(id, accepted.caller.credentials);
   if (call.method === 'DELETE') {
     const stopped = await streams.stop(names.key);
-    return stopped === true ? inbound.answer(204, {}, '') : inbound.refuse(stopped ? NO_REDIS : NOT_FOUND);
+    return stopped === true ? request.answer(204, {}, '') : request.refuse(stopped ? NO_REDIS : NOT_FOUND);
   }
-  if (call.method !== 'GET') return inbound.refuse(BAD_METHOD);
-  if (request.headers['last-event-id'] === LAST_ID) return inbound.answer(204, {}, '');
-  const position = positionOf(request.headers);
-  if (position === undefined) return inbound.refuse(BAD_POSITION);
+  if (call.method !== 'GET') return request.refuse(BAD_METHOD);
+  if (message.headers['last-event-id'] === LAST_ID) return request.answer(204, {}, '');
+  const position = positionOf(message.headers);
+  if (position === undefined) return request.refuse(BAD_POSITION);
 
   const ticket = ticketOf(call);
   const recording = await (ticket ? streams.findByTicket(ticketKey(id, ticket)) : streams.find(names.key));
-  if (typeof recording !== 'object') return inbound.refuse(errorFor(recording));
+  if (typeof recording !== 'object') return request.refuse(errorFor(recording));
   const from = { recording, position, wantsIds: true, quirks: accepted.preferences.quirks };
-  join(inbound, ticket ?? names.ticket(recording.label.generation), from);
+  join(request, ticket ?? names.ticket(recording.label.generation), from);
 }
 
 function join(
-  inbound: Inbound,
+  request: ClientRequest,
   ticket: string,
   from: Pick<FollowerParts, 'recording' | 'position' | 'wantsIds' | 'quirks'>,
 ): void {
   const { recording } = from;
   // A client that has part of one answer must never be given the rest of another.
-  if ((headerValue(inbound.request.headers, TICKET_HEADER) ?? ticket) !== ticket) return inbound.refuse(NOT_FOUND);
-  if (!recording.isWhole) return inbound.refuse(NOT_KEPT);
-  if (recording.readers.size >= MOST_FOLLOWERS) return inbound.refuse(CROWDED);
-  const { observer, traffic, store } = inbound.services;
-  const { settings } = inbound.rules;
+  if ((headerValue(request.message.headers, TICKET_HEADER) ?? ticket) !== ticket) return request.refuse(NOT_FOUND);
+  if (!recording.isWhole) return request.refuse(NOT_KEPT);
+  if (recording.readers.size >= MOST_FOLLOWERS) return request.refuse(CROWDED);
+  const { observer, traffic, store } = request.services;
+  const { settings } = request.setup;
   const { client, wire, model, requestId } = recording.label;
   // The holder of a ticket is no client, so a follower counts against the one whose stream this is.
   const clients = typeof settings.clients === 'object' ? settings.clients : [];
   const place = store.admitFollower(clients.find(({ name }) => name === client));
-  if ('refusal' in place) return inbound.refuse(place.refusal);
-  if (!inbound.letGo()) return place.release();
-  const identity = { ...inbound.identity(), client, wire, model, stream: true };
-  const { startedAt } = inbound;
+  if ('refusal' in place) return request.refuse(place.refusal);
+  if (!request.letGo()) return place.release();
+  const identity = { ...request.identity(), client, wire, model, stream: true };
+  const { startedAt } = request;
   const follower: Follower = new Follower({
     ...from,
-    client: inbound.connection,
+    client: request.connection,
     headers: { [RESUME_HEADER]: 'joined', [TICKET_HEADER]: ticket },
     settings,
     onHeartbeat: () => observer.heartbeat(),

@@ -1,5 +1,5 @@
 import type { Failure } from '../core/failure.ts';
-import { headerValue } from '../core/headers.ts';
+import { headerValue } from '../core/http.ts';
 import type { Settings, Upstream } from '../core/settings.ts';
 import { circuitOf, type Circuit, type Health, type HealthBoard } from './health.ts';
 
@@ -9,7 +9,7 @@ const BACKOFF_SPREAD = 500;
 const HUNG_AFTER = 60_000;
 
 /** The next attempt to make. */
-export interface Try {
+export interface NextAttempt {
   upstream: Upstream;
   at: number;
   /** Not on a pooled connection: if that one had been closed, the request could not be sent again. */
@@ -44,7 +44,7 @@ export class Route {
   private readonly policy: Settings['retry'];
   private readonly repeatable: boolean;
   private readonly bound: boolean;
-  private current: Candidate;
+  private readonly best: Candidate;
   private attemptsLeft: number;
   private answeredBlank: Candidate | undefined;
 
@@ -54,7 +54,7 @@ export class Route {
     });
     const [best] = this.candidates;
     if (!best) throw new RangeError('a route needs an upstream');
-    this.current = best;
+    this.best = best;
     this.circuit = circuitOf(request.model, request.endpoint ?? '');
     this.isModelCall = request.endpoint !== undefined;
     this.policy = policy;
@@ -63,17 +63,17 @@ export class Route {
     this.attemptsLeft = policy.attempts;
   }
 
-  first(now: number): Try {
-    const available = this.bound ? this.current : this.untried(now);
+  first(now: number): NextAttempt {
+    const available = this.bound ? this.best : this.untried(now);
     // With every breaker open, the best upstream still gets one attempt.
     if (!available) this.attemptsLeft = 1;
-    return this.take(available ?? this.current, now);
+    return this.take(available ?? this.best, now);
   }
 
   /** What follows a failure before output, if anything does. Any request may follow an attempt that was `unsent`. */
-  retry(failure: Failure, now: number, unsent = false): Try | undefined {
+  retry(upstream: Upstream, failure: Failure, now: number, unsent = false): NextAttempt | undefined {
     if (!this.repeatable && !unsent) return undefined;
-    const failed = this.current;
+    const failed = this.candidate(upstream);
     if (failure.retry === 'never') {
       // A backup's refusal must not take the place of the answer, however blank, that the first upstream had.
       const back = failure.stated && this.attemptsLeft > 0 ? this.answeredBlank : undefined;
@@ -97,9 +97,9 @@ export class Route {
   }
 
   /** Where to ask for the rest of a cut answer: a healthy upstream that has failed this exchange the least. */
-  continuation(now: number): Try {
+  continuation(cutBy: Upstream, now: number): NextAttempt {
     const healthy = this.candidates.filter(({ health }) => health.isAvailable(this.circuit, now));
-    const best = healthy.reduce((a, b) => (b.tries < a.tries ? b : a), healthy[0] ?? this.current);
+    const best = healthy.reduce((a, b) => (b.tries < a.tries ? b : a), healthy[0] ?? this.candidate(cutBy));
     return { ...this.take(best, now), fresh: true };
   }
 
@@ -107,16 +107,16 @@ export class Route {
     return (this.repeatable || unsent) && this.attemptsLeft > 0 && this.untried(now) !== undefined;
   }
 
-  noteOutput(startedAt: number, now: number): void {
-    this.current.health.noteOutput(this.circuit, startedAt, now);
+  noteOutput(upstream: Upstream, startedAt: number, now: number): void {
+    this.candidate(upstream).health.noteOutput(this.circuit, startedAt, now);
   }
 
-  noteSuccess(now: number): void {
-    this.current.health.noteSuccess(this.circuit, now);
+  noteSuccess(upstream: Upstream, now: number): void {
+    this.candidate(upstream).health.noteSuccess(this.circuit, now);
   }
 
-  noteFailure({ blamed, cause, error }: Failure, now: number): void {
-    const { health, firstTriedAt } = this.current;
+  noteFailure(upstream: Upstream, { blamed, cause, error }: Failure, now: number): void {
+    const { health, firstTriedAt } = this.candidate(upstream);
     const wait = error.retryAfterMs ?? 0;
     // All other paths share one breaker, and any client can pick one that fails.
     const counts = blamed && (this.isModelCall || cause === 'unreachable' || cause === 'connect_timeout');
@@ -125,10 +125,14 @@ export class Route {
   }
 
   /** A client's leaving says nothing of the upstream, unless that has long been silent to everyone. */
-  noteDeparture(silentSince: number, now: number): void {
-    const { health } = this.current;
+  noteDeparture(upstream: Upstream, silentSince: number, now: number): void {
+    const { health } = this.candidate(upstream);
     const hung = now - silentSince >= HUNG_AFTER && health.answeredAt <= silentSince;
     if (hung && this.isModelCall) health.noteFailure(this.circuit, now);
+  }
+
+  private candidate(upstream: Upstream): Candidate {
+    return this.candidates.find((candidate) => candidate.upstream === upstream) ?? this.best;
   }
 
   private untried(now: number): Candidate | undefined {
@@ -142,12 +146,11 @@ export class Route {
     return error.retryAfterMs ?? Math.min(this.policy.maxWait, BACKOFF_MIN + Math.random() * BACKOFF_SPREAD);
   }
 
-  private take(candidate: Candidate, at: number): Try {
+  private take(candidate: Candidate, at: number): NextAttempt {
     if (candidate.tries++ === 0) {
       candidate.firstTriedAt = at;
       candidate.health.noteTry(this.circuit, at);
     }
-    this.current = candidate;
     this.attemptsLeft--;
     return { upstream: candidate.upstream, at, fresh: candidate.tries > 1 || !this.repeatable };
   }

@@ -1,7 +1,6 @@
 import { fastify, type FastifyInstance } from 'fastify';
 import type { Settings } from '../core/settings.ts';
 import type { Telemetry } from '../telemetry/index.ts';
-import { registerHealthRoutes } from './health-routes.ts';
 import { statusRoutes } from './status/routes.ts';
 
 export interface AdminOptions {
@@ -22,4 +21,13 @@ export function createAdminServer({ telemetry, settings, isReady }: AdminOptions
   );
   app.register(statusRoutes, { status: () => telemetry.status(), isReady, listenHost: () => settings().admin?.host });
   return app;
+}
+
+/** Neither looks at upstreams: restarting or bypassing the gateway would not bring one back. */
+export function registerHealthRoutes(app: FastifyInstance, isReady: () => boolean): void {
+  app.get('/healthz', (_request, reply) => reply.header('cache-control', 'no-store').send('ok\n'));
+  app.get('/readyz', (_request, reply) => {
+    reply.header('cache-control', 'no-store');
+    return isReady() ? reply.send('ready\n') : reply.code(503).send('not ready\n');
+  });
 }

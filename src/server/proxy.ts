@@ -1,8 +1,8 @@
 import { METHODS } from 'node:http';
 import { fastify, type FastifyInstance, type FastifyReply, type FastifyRequest } from 'fastify';
-import { registerHealthRoutes } from './health-routes.ts';
-import { takeIn } from './intake.ts';
-import type { Services } from './services.ts';
+import { handleRequest } from '../admission/admit.ts';
+import type { Services } from '../admission/services.ts';
+import { registerHealthRoutes } from './admin.ts';
 
 /** Longer than any load balancer's idle time (Google's is 600 s), so that it is never we who close first. */
 const KEEP_ALIVE = 620_000;
@@ -12,7 +12,7 @@ export function createProxyServer(services: Services): FastifyInstance {
   // Hijacked before Fastify looks at the body: no parser, size limit or content-type check of its own applies.
   const take = (request: FastifyRequest, reply: FastifyReply): void => {
     reply.hijack();
-    takeIn(request.raw, reply.raw, services);
+    handleRequest(request.raw, reply.raw, services);
   };
   const app = fastify({
     keepAliveTimeout: KEEP_ALIVE,

@@ -1,5 +1,5 @@
 import { decodeUtf8, encodeUtf8, withoutBom, type ByteString } from '../core/bytes.ts';
-import type { Json } from '../core/json.ts';
+import type { Json } from '../json/value.ts';
 
 /** One block of an event stream, decoded. */
 export interface SseFields {

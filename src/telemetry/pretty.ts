@@ -1,8 +1,8 @@
 import { styleText } from 'node:util';
 import { escapeControls } from '../core/controls.ts';
-import type { Json, JsonObject } from '../core/json.ts';
 import type { AttemptRecord, ExchangeRecord } from '../core/record.ts';
 import { seconds } from '../core/wording.ts';
+import type { Json, JsonObject } from '../json/value.ts';
 
 const LEVEL_STYLES: Record<string, 'yellow' | 'red'> = { warn: 'yellow', error: 'red' };
 const INDENT = ' '.repeat(9);

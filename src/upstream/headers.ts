@@ -1,6 +1,5 @@
-import { CREDENTIAL_HEADERS, credentialIn } from '../core/credentials.ts';
-import { headerValue, type HeaderMap } from '../core/headers.ts';
-import { redact } from '../core/redact.ts';
+import { headerValue, type HeaderMap } from '../core/http.ts';
+import { CREDENTIAL_HEADERS, credentialIn, redact } from '../core/secrets.ts';
 import type { Upstream } from '../core/settings.ts';
 import type { Incoming } from './transport.ts';
 

@@ -3,7 +3,7 @@ import type { Socket } from 'node:net';
 import type { Transform } from 'node:stream';
 import zlib from 'node:zlib';
 import type { Dispatcher } from 'undici';
-import { headerValue, isLabelledSse, type HeaderMap } from '../core/headers.ts';
+import { headerValue, isLabelledSse, type HeaderMap } from '../core/http.ts';
 import type { Upstream } from '../core/settings.ts';
 import { atEndOfTick } from './end-of-tick.ts';
 import { responseHeaders } from './headers.ts';

@@ -1,10 +1,9 @@
 import { PassThrough, type Readable } from 'node:stream';
-import { sizeOf } from '../core/chunks.ts';
-import { CREDENTIAL_PARAMETERS } from '../core/credentials.ts';
-import { headerValue } from '../core/headers.ts';
-import { withoutParameters } from '../core/query.ts';
+import type { Outgoing } from '../attempt/outgoing.ts';
+import { sizeOf } from '../core/bytes.ts';
+import { headerValue, withoutParameters } from '../core/http.ts';
+import { CREDENTIAL_PARAMETERS } from '../core/secrets.ts';
 import type { Upstream } from '../core/settings.ts';
-import type { Outgoing } from '../exchange/outgoing.ts';
 import { joinPath } from '../wires/paths.ts';
 import { requestHeaders } from './headers.ts';
 import { HttpAttempt, watchSockets } from './http-attempt.ts';

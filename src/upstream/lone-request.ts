@@ -1,6 +1,6 @@
 import type { Readable } from 'node:stream';
 import { Agent, EnvHttpProxyAgent } from 'undici';
-import type { HeaderMap } from '../core/headers.ts';
+import type { HeaderMap } from '../core/http.ts';
 import { outboundProxies } from './outbound-proxy.ts';
 
 export interface LoneResponse {

@@ -1,6 +1,7 @@
 import type { Readable } from 'node:stream';
-import type { HeaderMap } from '../core/headers.ts';
-import type { Outgoing } from '../exchange/outgoing.ts';
+import type { Outgoing } from '../attempt/outgoing.ts';
+import type { ConnectionFault } from '../core/failure.ts';
+import type { HeaderMap } from '../core/http.ts';
 import type { Wire } from '../wires/wire.ts';
 
 /** What every attempt of an exchange takes from the client's request. */
@@ -23,7 +24,7 @@ export interface AttemptListener {
   data(chunk: Buffer): void;
   bodyEnded(): void;
   /** `detail` names the fault and holds no address or key. */
-  failed(cause: 'unreachable' | 'stale_connection', detail: string): void;
+  failed(cause: ConnectionFault, detail: string): void;
 }
 
 export interface AttemptHandle {

@@ -1,7 +1,7 @@
 import { gatewayError, type ApiError } from '../core/errors.ts';
-import type { HeaderMap } from '../core/headers.ts';
-import { JsonBody, outlineBody } from '../core/json-body.ts';
-import { MAX_DEPTH } from '../core/json-scan.ts';
+import type { HeaderMap } from '../core/http.ts';
+import { JsonBody, outlineBody } from '../json/body.ts';
+import { MAX_DEPTH } from '../json/outline.ts';
 import { WIRES } from './index.ts';
 import type { Endpoint, RequestLine, Wire } from './wire.ts';
 
@@ -74,6 +74,11 @@ export function isModelCall(call: Call): boolean {
   return call.kind === 'generate' || call.kind === 'compute';
 }
 
+/** The protocol of a call's events. Only a generation's are known. */
+export function wireOfEvents(call: Call): Wire {
+  return call.kind === 'compute' ? WIRES.opaque : call.wire;
+}
+
 /** Whether the call has no model to be routed by: files, batches, stored responses and the like. */
 export function isUnlabelled(call: Call): boolean {
   return call.model === undefined && !isModelCall(call);
@@ -102,11 +107,6 @@ export function attachBody(call: Call, bytes: readonly Buffer[]): ApiError | und
   if (!call.wire.streamInUrl) call.stream = body.setting('stream') === true;
   if (call.stream) call.choices = call.wire.generation?.requests.choices?.(body) ?? 1;
   return undefined;
-}
-
-/** Makes a call that names an earlier response, in its path or its body, name this one instead. */
-export function followOn(call: Call, responseId: string): void {
-  call.wire.storage?.repoint(call, responseId);
 }
 
 /** Every model that the call could be served by: OpenRouter falls back to those in a `models` list. */

@@ -1,5 +1,5 @@
-import { asObject, asText, objectsOf, type Json, type JsonObject } from '../core/json.ts';
-import { withoutParameters } from '../core/query.ts';
+import { withoutParameters } from '../core/http.ts';
+import { asObject, asText, objectsOf, type Json, type JsonObject } from '../json/value.ts';
 import { WIRES } from './index.ts';
 import type { Wire } from './wire.ts';
 

@@ -1,6 +1,6 @@
-import { sliceChunks } from '../core/chunks.ts';
-import { JsonBody } from '../core/json-body.ts';
-import { outline } from '../core/json-scan.ts';
+import { sliceChunks } from '../core/bytes.ts';
+import { JsonBody } from '../json/body.ts';
+import { outline } from '../json/outline.ts';
 import type { Call } from './call.ts';
 import { WIRES } from './index.ts';
 

@@ -1,5 +1,5 @@
 import { decodeUtf8, type ByteString } from '../core/bytes.ts';
-import type { Json, JsonObject } from '../core/json.ts';
+import type { Json, JsonObject } from '../json/value.ts';
 import { MAX_MATCHED_BYTES } from '../sse/framer.ts';
 import type { Reading, Wire } from './wire.ts';
 

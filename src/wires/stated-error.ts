@@ -1,6 +1,6 @@
 import type { ByteString } from '../core/bytes.ts';
 import type { StatedError } from '../core/failure.ts';
-import { asObject, asText, hasContent, parseJson, type Json, type JsonObject } from '../core/json.ts';
+import { asObject, asText, hasContent, parseJson, type Json, type JsonObject } from '../json/value.ts';
 
 /** The HTTP status behind an error's code or type, for errors that arrive inside a 200. */
 const STATUS_BY_NAME: readonly (readonly [RegExp, number])[] = [

@@ -1,12 +1,10 @@
 import type { ByteString } from '../core/bytes.ts';
 import type { ApiError } from '../core/errors.ts';
 import type { StatedError } from '../core/failure.ts';
-import type { JsonObject } from '../core/json.ts';
-import type { JsonBody } from '../core/json-body.ts';
 import type { WireName } from '../core/record.ts';
-import type { ContinueForm } from '../core/settings.ts';
+import type { JsonBody } from '../json/body.ts';
+import { asText, type Json, type JsonObject } from '../json/value.ts';
 import type { SseFields } from '../sse/fields.ts';
-import type { Split } from './deltas.ts';
 
 /** Everything that the gateway knows about one protocol. */
 export interface Wire {
@@ -72,7 +70,6 @@ export interface Generation {
    * Text and reasoning each go in one delta, unless `split` divides them.
    */
   render(answer: JsonObject, split?: Split): ByteString[];
-  readonly continuation: Continuation;
 }
 
 export interface Requests {
@@ -91,14 +88,14 @@ export interface Requests {
 }
 
 export interface AnswerSummary extends Usage {
-  id: string | undefined;
+  id?: string;
   /** The first choice's answer text. */
   text: string;
   finishReason: string | undefined;
   /** A normal stop with no output. */
   blank: boolean;
   /** The answer says that it failed, by its finish reason or status. */
-  error: StatedError | undefined;
+  error?: StatedError;
 }
 
 export interface Usage {
@@ -115,6 +112,8 @@ export interface ReaderOptions {
 
 /** Follows one stream of events. It never alters them. */
 export interface StreamReader extends Usage {
+  /** Every choice has had a finish, whatever came after it. */
+  readonly hasFinish: boolean;
   /** The answer is whole if the body ends properly now: its finish follows its last output, or its marker has come. */
   readonly finished: boolean;
   /** Output has followed a finish, so the upstream's finishes prove nothing if the connection breaks. */
@@ -163,58 +162,21 @@ export interface StreamEnd {
   /** Absent when the answer is whole. */
   error: ApiError | undefined;
   /** The upstream's own error event has gone out, and SDKs raise it. */
-  raised: boolean;
+  raised?: boolean;
   /** An end marker that came too early and was kept back. */
-  heldMarker: ByteString | undefined;
+  heldMarker?: ByteString;
   /** Text for chat UIs that ignore errors. */
   notice: string | undefined;
   /** The client sees an error only under `event: error`. */
   nameErrors: boolean;
 }
 
-/** How a wire asks for the rest of a cut answer, and makes two answers read as one. */
-export interface Continuation {
-  /** Whether the request is for plain text of one choice, with no conversation kept by the provider. */
-  allows(body: JsonBody): boolean;
-  /**
-   * The request with `partial` appended in the given form, and its token limit lowered by `spentTokens`.
-   * A wire that lacks the form uses the nearest one it has. Gives nothing if the conversation can't be extended.
-   */
-  extend(body: JsonBody, partial: string, form: ContinueForm, spentTokens: number): Extension | undefined;
-  /** For `from-last`: the closing assistant turn's text, and the request without that turn. */
-  splitLast(body: JsonBody): { partial: string; body: JsonBody } | undefined;
-  splicer(): Splicer;
+/** Divides a text into the deltas that stream it. */
+export type Split = (text: string) => string[];
+
+/** The deltas of a field's text: none if it has no text, and one unless `split` divides it. */
+export function deltasOf(value: Json | undefined, split: Split | undefined): string[] {
+  const text = asText(value);
+  if (text === undefined) return [];
+  return split ? split(text) : [text];
 }
-
-export interface Extension {
-  body: JsonBody;
-  seam: SeamKind;
-  /** The text that the second answer follows on from: `partial`, behind any prefill of the client's own. */
-  answer: string;
-}
-
-/**
- * How a second answer will begin: by repeating the last words, straight after the prefilled text, or after that
- * text less its trailing white space.
- */
-export type SeamKind = 'repeat' | 'prefill' | 'trimmed_prefill';
-
-/** Follows what one client has been sent, so that it can put another answer's events in the same terms. */
-export interface Splicer {
-  /**
-   * Told of each event that goes to the client, rewritten ones too, with its answer text. A run of plain deltas
-   * comes without `data`, and then the last of them once more, with `data` and no text.
-   */
-  observe(data: JsonObject | undefined, text: string): void;
-  /** Whether the stream stands where more text can follow: not in a thinking block, not after its text has closed. */
-  readonly canContinue: boolean;
-  /** Starts on another answer. With nothing observed yet (`from-last`), that answer's preamble goes out at the join. */
-  begin(): Rewrite;
-}
-
-/**
- * Turns one event of the second answer into what the client gets, which may be nothing. `text` replaces the
- * event's own text, and may be non-empty on any event. `joined` says that the seam has been found. Reasoning is
- * dropped. Errors, and end markers that are not JSON, are the caller's business.
- */
-export type Rewrite = (data: JsonObject, text: string, joined: boolean) => ByteString;

@@ -1,11 +1,13 @@
 import { settingsFrom } from '../../src/config/load.ts';
 import { Account, Ledger } from '../../src/core/ledger.ts';
+import { plainRecord } from '../../src/core/record.ts';
 import { Exchange } from '../../src/exchange/exchange.ts';
 import { preferencesOf } from '../../src/exchange/preferences.ts';
+import { Sink } from '../../src/relay/sink.ts';
 import { HealthBoard } from '../../src/routing/health.ts';
 import { Route } from '../../src/routing/route.ts';
-import { splitTarget } from '../../src/server/request-line.ts';
 import { attachBody, identify } from '../../src/wires/call.ts';
+import { splitTarget } from '../../src/wires/paths.ts';
 
 export function settingsWith(config = {}) {
   return settingsFrom({ upstreams: [{ name: 'main', url: 'http://127.0.0.1:1/v1' }], ...config }, {});
@@ -27,26 +29,37 @@ export function startExchange({ path, body, headers = {} }, settings = settingsW
     if (world.ending) throw new Error('the response was ended twice');
     world.ending = how;
   };
+  const client = {
+    start,
+    write,
+    heartbeat: write,
+    respond: (status, sent, bytes) => [start(status, sent), write(bytes), end('end')],
+    end: () => end('end'),
+    abort: () => end('abort'),
+  };
+  let attempt;
   const host = {
-    client: {
-      start,
-      write,
-      heartbeat: write,
-      respond: (status, sent, bytes) => [start(status, sent), write(bytes), end('end')],
-      end: () => end('end'),
-      abort: () => end('abort'),
+    send(sent, { upstream }) {
+      attempt = sent;
+      world.asked.push(upstream.name);
     },
-    send: ({ upstream }) => world.asked.push(upstream.name),
-    cancel() {},
+    cancel: () => (attempt = undefined),
     wakeAt: (time) => (wakeAt = Math.min(wakeAt, time)),
     served() {},
     joined() {},
-    sentHeartbeat() {},
-    ended: (record) => (world.record = record),
+    ended: () => (world.record = plan.record),
   };
   const { upstreams } = settings;
+  const identity = {
+    request_id: 'r',
+    client: null,
+    method: call.method,
+    path,
+    wire: call.wire.name,
+    stream: call.stream,
+  };
   const plan = {
-    identity: { request_id: 'r', client: null, method: call.method, path, wire: call.wire.name, stream: call.stream },
+    record: plainRecord(identity, 499, 'client_gone', 0),
     call,
     settings,
     preferences: preferencesOf(headers),
@@ -54,7 +67,16 @@ export function startExchange({ path, body, headers = {} }, settings = settingsW
     clientSecrets: [],
     account: new Account(ledger),
   };
-  const exchange = new Exchange(plan, host, 0);
+  const exchange = new Exchange(plan, host, new Sink(plan, client, { heartbeat() {} }, 0), 0);
+  /** Tells the attempt in progress, if there is one. */
+  const tell = (step) => {
+    const told = attempt;
+    if (told) {
+      step(told);
+      exchange.update(told, world.now);
+    }
+    return world;
+  };
 
   const world = {
     exchange,
@@ -68,23 +90,17 @@ export function startExchange({ path, body, headers = {} }, settings = settingsW
     get text() {
       return Buffer.concat(world.writes).toString();
     },
+    connect: () => tell(({ clocks }) => (clocks.connected = true)),
     head(status = 200, sent = { 'content-type': 'text/event-stream' }) {
-      exchange.upstreamConnected();
-      exchange.upstreamHead(status, sent, world.now);
-      return world;
+      world.connect();
+      return tell((told) => told.head(status, sent, world.now));
     },
     data(...pieces) {
-      for (const piece of pieces.flat()) exchange.upstreamData(Buffer.from(piece), world.now);
+      for (const piece of pieces.flat()) tell((told) => told.read(Buffer.from(piece), world.now));
       return world;
     },
-    end() {
-      exchange.upstreamEnd(world.now);
-      return world;
-    },
-    reset() {
-      exchange.upstreamFailed('unreachable', 'ECONNRESET', world.now);
-      return world;
-    },
+    end: () => tell((told) => told.end(world.now)),
+    reset: () => tell((told) => told.broke('unreachable', 'ECONNRESET', world.now)),
     wait(milliseconds) {
       const until = world.now + milliseconds;
       for (let idleWakes = 0; wakeAt <= until && !world.record;) {

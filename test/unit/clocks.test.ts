@@ -21,7 +21,7 @@ describe.each(EVERY_WIRE)('$name under the defaults', (wire) => {
     const pause = 600 * SECOND - 1;
     const [first, ...rest] = wire.whole().slice(wire.preamble.length);
     const world = startExchange(wire.request());
-    world.exchange.upstreamConnected();
+    world.connect();
     world.wait(pause).head().data(wire.preamble).wait(pause).data(first).wait(pause).data(rest).end();
     expect(wire.read(world.text)).toMatchObject({ text: TEXT, finished: true, error: undefined });
     expect(world.record).toMatchObject({ outcome: 'complete', heartbeats: 118, max_gap_ms: pause });
@@ -110,7 +110,7 @@ describe('clocks', () => {
 
   test('idle runs before the headers too', () => {
     const world = plainCall();
-    world.exchange.upstreamConnected();
+    world.connect();
     expect(world.wait(60 * MINUTE)).toMatchObject({ status: 504, record: timedOut('idle_timeout', 10 * MINUTE) });
   });
 

@@ -1,9 +1,9 @@
 import { describe, expect, test } from 'vitest';
-import { JsonBody } from '../../src/core/json-body.ts';
-import { continuation as chat } from '../../src/wires/chat/continue.ts';
-import { continuation as gemini } from '../../src/wires/gemini/continue.ts';
-import { continuation as messages } from '../../src/wires/messages/continue.ts';
-import { continuation as responses } from '../../src/wires/responses/continue.ts';
+import { JsonBody } from '../../src/json/body.ts';
+import { chatContinuing as chat } from '../../src/continue/chat.ts';
+import { geminiContinuing as gemini } from '../../src/continue/gemini.ts';
+import { messagesContinuing as messages } from '../../src/continue/messages.ts';
+import { responsesContinuing as responses } from '../../src/continue/responses.ts';
 
 const USER = { role: 'user', content: 'Tell me a story.' };
 const CONTENTS = [{ role: 'user', parts: [{ text: 'Tell me a story.' }] }];

@@ -1,9 +1,9 @@
 import { createParser } from 'eventsource-parser';
 import * as fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
+import { AnswerStream } from '../../src/attempt/answer-stream.ts';
 import { encodeUtf8 } from '../../src/core/bytes.ts';
-import { JsonBody } from '../../src/core/json-body.ts';
-import { AnswerStream } from '../../src/exchange/answer-stream.ts';
+import { JsonBody } from '../../src/json/body.ts';
 import { readFields } from '../../src/sse/fields.ts';
 import { closingFor, Framer } from '../../src/sse/framer.ts';
 import { WIRES } from '../../src/wires/index.ts';
@@ -195,22 +195,27 @@ describe.each(EVERY_WIRE)('$name', (wire) => {
     let text = '';
     let parsed = 0;
     const observe = (data, piece) => [(text += piece), data && parsed++];
-    const options = { choices: 1, finishOptional: false, maxEventBytes: Infinity, observer: { observe } };
+    const options = {
+      choices: 1,
+      finishOptional: false,
+      maxEventBytes: Infinity,
+      secrets: [],
+      transcript: { observe },
+    };
     const answer = new AnswerStream({ wire: WIRES[wire.name], ...options });
-    const signs = [];
+    const stops = [];
     for (const bytes of reads) {
       answer.push(bytes);
-      for (let sign = answer.advance(); sign; sign = answer.advance()) {
-        signs.push([sign, answer.dataEvents]);
-        answer.opened = true;
-        answer.releaseError([]);
+      for (let stop = answer.advance(); stop; stop = answer.advance()) {
+        stops.push([stop, answer.dataEvents]);
+        answer.releaseError();
       }
     }
-    const sent = answer.close({ status: 502, code: 'cut', message: 'cut' }, 'notice', false);
-    const { outputs, dataEvents, unparsed, lastOutput, plainText, sawId, error, reader } = answer;
+    const sent = answer.close({ error: { status: 502, code: 'cut', message: 'cut' }, notice: 'notice' });
+    const { outputs, dataEvents, unparsed, opened, sawId, error, reader } = answer;
     const { finished, finishReason, inputTokens, outputTokens } = reader;
-    const tallies = { outputs, dataEvents, unparsed, lastOutput, plainText, sawId, inputTokens, outputTokens };
-    return { parsed, result: { sent, text, tally: answer.text, signs, error, finished, finishReason, ...tallies } };
+    const tallies = { outputs, dataEvents, unparsed, opened, sawId, inputTokens, outputTokens };
+    return { parsed, result: { sent, text, tally: answer.progress, stops, error, finished, finishReason, ...tallies } };
   }
   /** A shape can only match an event that comes in one read. */
   const plainly = (events) => readAnswer(events.flatMap((event) => divide(event, [event.length >> 1])));

@@ -1,7 +1,7 @@
 import * as fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
-import { Seam } from '../../src/exchange/seam.ts';
-import { TextEnding, wholeCharacters } from '../../src/wires/anchor.ts';
+import { TextEnding, wholeCharacters } from '../../src/continue/anchor.ts';
+import { Seam } from '../../src/continue/seam.ts';
 import {
   cutOf,
   divide,

@@ -2,9 +2,9 @@
 import type { ServerResponse } from 'node:http';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { encodeUtf8, type ByteString } from '../../core/bytes.ts';
-import type { JsonObject } from '../../core/json.ts';
-import { WIRES } from '../../wires/index.ts';
+import type { JsonObject } from '../../json/value.ts';
 import { eventsOf, SAMPLES, type SampledWire } from '../../probe/samples.ts';
+import { WIRES } from '../../wires/index.ts';
 import { TEXT, tokenise } from './text.ts';
 
 interface Scenario {

@@ -1,4 +1,4 @@
-import { TextEnding } from '../../wires/anchor.ts';
+import { TextEnding } from '../../continue/anchor.ts';
 import type { Turn } from '../../probe/samples.ts';
 
 /** The demo's one answer, whatever it is asked. */

@@ -3,10 +3,10 @@ import { once } from 'node:events';
 import { createServer, type IncomingMessage, type ServerResponse } from 'node:http';
 import type { AddressInfo } from 'node:net';
 import { text as readText } from 'node:stream/consumers';
-import { asText, parseObject, type JsonObject } from '../../core/json.ts';
+import { asText, parseObject, type JsonObject } from '../../json/value.ts';
+import { isSampledWire, SAMPLES } from '../../probe/samples.ts';
 import { identify } from '../../wires/call.ts';
 import { writeModelList } from '../../wires/model-list.ts';
-import { isSampledWire, SAMPLES } from '../../probe/samples.ts';
 import { HEALTHY, play, SCENARIOS, type Pace } from './scenarios.ts';
 import { restOf, TEXT, tokenise } from './text.ts';
 

@@ -1,5 +1,5 @@
 import { escapeControls } from '../../core/controls.ts';
-import { redact } from '../../core/redact.ts';
+import { redact } from '../../core/secrets.ts';
 import type { Examination } from './examine.ts';
 import { fixFor, TITLES, type CheckName, type Finding } from './findings.ts';
 import { secretsOf, type Options, type Target } from './options.ts';

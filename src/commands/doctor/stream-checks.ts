@@ -1,12 +1,12 @@
 // The checks that one stream can settle.
 import { isUtf8 } from 'node:buffer';
 import { decodeUtf8 } from '../../core/bytes.ts';
-import { parseObject } from '../../core/json.ts';
-import { OPENING } from '../../probe/streams.ts';
 import { counted, seconds } from '../../core/wording.ts';
+import { parseObject } from '../../json/value.ts';
+import { OPENING } from '../../probe/streams.ts';
+import type { Trace } from '../../probe/trace.ts';
 import { errorIn } from '../../wires/stated-error.ts';
 import { fail, pass, skip, type Cause, type Finding, type Findings } from './findings.ts';
-import type { Trace } from '../../probe/trace.ts';
 
 export function checkReachable(trace: Trace): Finding {
   const { status, fault = '' } = trace;

@@ -1,5 +1,5 @@
-import { asCount, asObject, asText, objectsOf, parseObject, type Json, type JsonObject } from '../../core/json.ts';
 import { OUTCOMES, type Outcome } from '../../core/record.ts';
+import { asCount, asObject, asText, objectsOf, parseObject, type Json, type JsonObject } from '../../json/value.ts';
 
 /** What the report takes from a record. Logs outlive releases and pass through other tools, so each field is checked. */
 export type LoggedExchange = ReturnType<typeof readExchange>;

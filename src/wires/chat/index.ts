@@ -1,12 +1,43 @@
-import { openAiErrorBody } from '../openai-error.ts';
+import { textOf } from '../../core/bytes.ts';
+import type { JsonBody } from '../../json/body.ts';
+import { outline } from '../../json/outline.ts';
+import { asCount } from '../../json/value.ts';
+import { COMMENT_HEARTBEAT } from '../clients.ts';
+import { openAiErrorBody } from '../error-bodies.ts';
 import { deploymentIn, endpointPattern } from '../paths.ts';
-import { COMMENT_HEARTBEAT } from '../quirks.ts';
-import type { Wire } from '../wire.ts';
+import type { Requests, Wire } from '../wire.ts';
 import { summarise } from './answer.ts';
-import { continuation } from './continue.ts';
 import { ChatReader } from './reader.ts';
 import { render } from './render.ts';
-import { requests } from './requests.ts';
+
+const MAX_PROMPTS = 1024;
+
+/** Legacy completions answer each prompt of a list, but a list of numbers is one prompt's tokens. */
+function promptsIn(body: JsonBody): number {
+  const prompt = body.raw('prompt') ?? [];
+  const list = outline(prompt, MAX_PROMPTS);
+  const first = list?.isArray ? list.spans[0] : undefined;
+  return list && first && !/\d/.test(textOf(prompt, first.start, first.start + 1)) ? list.spans.length : 1;
+}
+
+const requests: Requests = {
+  turnsKey: 'messages',
+
+  choices: (body) => (asCount(body.setting('n')) ?? 1) * promptsIn(body),
+
+  tokenLimit: (body) => asCount(body.setting('max_completion_tokens')) ?? asCount(body.setting('max_tokens')),
+
+  isStructured: (body) => (body.child('response_format')?.text('type') ?? 'text') !== 'text',
+
+  // OpenAI refuses `stream_options` on a request that does not stream.
+  withoutStreaming: (payload) => ({ ...payload, body: payload.body.set('stream', false).remove('stream_options') }),
+
+  askingUsage(body) {
+    const options = body.child('stream_options');
+    if (options?.setting('include_usage') === true) return undefined;
+    return body.set('stream_options', options?.set('include_usage', true) ?? { include_usage: true });
+  },
+};
 
 const GENERATE = endpointPattern('completions');
 const COMPUTE = endpointPattern('(?:embeddings|rerank|moderations|tokenize|images/generations|audio/speech)');
@@ -23,5 +54,5 @@ export const chat: Wire = {
   },
   reader: (options) => new ChatReader(options),
   errorBody: openAiErrorBody,
-  generation: { requests, summarise, render, continuation },
+  generation: { requests, summarise, render },
 };

@@ -1,14 +1,12 @@
 import type { ByteString } from '../../core/bytes.ts';
 import type { StatedError } from '../../core/failure.ts';
-import { asObject, hasContent, objectsOf, type JsonObject } from '../../core/json.ts';
+import { asObject, hasContent, objectsOf, type JsonObject } from '../../json/value.ts';
 import { writeEvent, type SseFields } from '../../sse/fields.ts';
-import { BaseReader, MARKER, NOTHING, PING, UNFAMILIAR, weightier } from '../base-reader.ts';
-import { choiceIndex, Choices } from '../choices.ts';
-import { openAiError } from '../openai-error.ts';
-import { DONE } from '../read-block.ts';
+import { openAiError } from '../error-bodies.ts';
+import { BaseReader, choiceIndex, Choices, DONE, MARKER, NOTHING, PING, UNFAMILIAR, weightier } from '../reader.ts';
 import { carriesError, errorIn, stateError } from '../stated-error.ts';
 import type { Reading, StreamEnd } from '../wire.ts';
-import { contentOf, failedFinish, finishOf, usageOf } from './content.ts';
+import { contentOf, failedFinish, finishOf, usageOf } from './answer.ts';
 
 const DELTA_TEXT = ['choices', 0, 'delta', 'content'];
 const LEGACY_TEXT = ['choices', 0, 'text'];
@@ -19,7 +17,7 @@ export class ChatReader extends BaseReader {
   /** The last event with a choice was the first finish, and held no output. */
   private finishStandsAlone = false;
 
-  protected get hasFinish(): boolean {
+  get hasFinish(): boolean {
     // Some providers ignore `n`, so their `[DONE]` settles how many choices there are.
     const allCame = this.endMarker || this.choices.count >= this.options.choices;
     return allCame && this.choices.allFinished;

@@ -1,7 +1,7 @@
 import type { ByteString } from '../../core/bytes.ts';
-import { asCount, asObject, hasContent, objectsOf, type JsonObject } from '../../core/json.ts';
+import { asCount, asObject, hasContent, objectsOf, type JsonObject } from '../../json/value.ts';
 import { writeEvent } from '../../sse/fields.ts';
-import { deltasOf, type Split } from '../deltas.ts';
+import { deltasOf, type Split } from '../wire.ts';
 
 /** A message's fields that stream as text, or that must precede the text, in the order that providers send them. */
 const STREAMED = ['reasoning_content', 'reasoning', 'reasoning_details', 'content', 'refusal'];

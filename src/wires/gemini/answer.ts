@@ -1,5 +1,5 @@
-import { asCount, asObject, asText, hasContent, objectsOf, type JsonObject } from '../../core/json.ts';
-import { weightier } from '../base-reader.ts';
+import { asCount, asObject, asText, hasContent, objectsOf, type JsonObject } from '../../json/value.ts';
+import { weightier } from '../reader.ts';
 import type { AnswerSummary, Reading } from '../wire.ts';
 
 const TEXT_KEYS = new Set(['text', 'thought', 'thoughtSignature']);
@@ -42,11 +42,9 @@ export function summarise(answer: JsonObject): AnswerSummary | undefined {
   const contents = candidates.map(contentOf);
   const usage = asObject(answer.usageMetadata);
   return {
-    id: undefined,
     text: contents[0]?.text ?? '',
     finishReason,
     blank: finishReason === 'STOP' && contents.every((content) => content.output === 'none'),
-    error: undefined,
     inputTokens: asCount(usage?.promptTokenCount),
     outputTokens: asCount(usage?.candidatesTokenCount),
   };

@@ -1,10 +1,42 @@
-import type { Wire } from '../wire.ts';
+import { withoutParameters } from '../../core/http.ts';
+import type { JsonBody } from '../../json/body.ts';
+import { asCount } from '../../json/value.ts';
+import { geminiErrorBody } from '../error-bodies.ts';
+import type { Requests, Wire } from '../wire.ts';
 import { summarise } from './answer.ts';
-import { continuation } from './continue.ts';
-import { errorBody } from './errors.ts';
 import { GeminiReader } from './reader.ts';
 import { render } from './render.ts';
-import { requests } from './requests.ts';
+
+/** Google's JSON takes every name in camel case or snake case. */
+export function configOf(body: JsonBody): JsonBody | undefined {
+  return body.child('generationConfig') ?? body.child('generation_config');
+}
+
+export function candidateCount(config: JsonBody | undefined): number {
+  return asCount(config?.setting('candidateCount') ?? config?.setting('candidate_count')) ?? 1;
+}
+
+const requests: Requests = {
+  turnsKey: 'contents',
+
+  choices: (body) => candidateCount(configOf(body)),
+
+  tokenLimit(body) {
+    const config = configOf(body);
+    return asCount(config?.setting('maxOutputTokens') ?? config?.setting('max_output_tokens'));
+  },
+
+  isStructured(body) {
+    const config = configOf(body);
+    return (config?.text('responseMimeType') ?? config?.text('response_mime_type') ?? 'text/plain') !== 'text/plain';
+  },
+
+  withoutStreaming: ({ path, query, body }) => ({
+    path: path.replace(/streamGenerateContent$/, 'generateContent'),
+    query: withoutParameters(query, ['alt']),
+    body,
+  }),
+};
 
 const ENDPOINT =
   /\/(?:models|tunedModels)\/(.{1,512})(?::|%3[Aa])(streamGenerateContent|generateContent|countTokens|embedContent|batchEmbedContents|predict)$/;
@@ -24,6 +56,6 @@ export const gemini: Wire = {
     return { kind, model: decodeURIComponent(name), stream };
   },
   reader: (options) => new GeminiReader(options),
-  errorBody,
-  generation: { requests, summarise, render, continuation },
+  errorBody: geminiErrorBody,
+  generation: { requests, summarise, render },
 };

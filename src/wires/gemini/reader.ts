@@ -1,12 +1,11 @@
 import { encodeUtf8, type ByteString } from '../../core/bytes.ts';
-import { asObject, hasContent, objectsOf, type JsonObject } from '../../core/json.ts';
+import { asObject, hasContent, objectsOf, type JsonObject } from '../../json/value.ts';
 import { writeEvent } from '../../sse/fields.ts';
-import { BaseReader, FINISH, NOTHING, UNFAMILIAR, weightier } from '../base-reader.ts';
-import { choiceIndex, Choices } from '../choices.ts';
+import { geminiErrorBody } from '../error-bodies.ts';
+import { BaseReader, choiceIndex, Choices, FINISH, NOTHING, UNFAMILIAR, weightier } from '../reader.ts';
 import { errorIn } from '../stated-error.ts';
 import type { Reading, StreamEnd } from '../wire.ts';
 import { blockReasonOf, contentOf, finishOf, partsOf } from './answer.ts';
-import { errorBody } from './errors.ts';
 
 const TEXT = ['candidates', 0, 'content', 'parts', 0, 'text'];
 
@@ -14,7 +13,7 @@ export class GeminiReader extends BaseReader {
   private readonly candidates = new Choices();
   private blocked = false;
 
-  protected get hasFinish(): boolean {
+  get hasFinish(): boolean {
     const allCame = this.candidates.count >= this.options.choices;
     return this.blocked || (allCame && this.candidates.allFinished);
   }
@@ -27,7 +26,7 @@ export class GeminiReader extends BaseReader {
   ending({ error, raised }: StreamEnd): ByteString {
     if (!error) return '';
     // 502 is not among Google's statuses; callers know 503 as the one to retry.
-    const body = errorBody(error.status === 502 ? { ...error, status: 503 } : error);
+    const body = geminiErrorBody(error.status === 502 ? { ...error, status: 503 } : error);
     return `${raised ? '' : writeEvent(body, undefined, '\r\n')}${encodeUtf8(JSON.stringify(body))}\n`;
   }
 

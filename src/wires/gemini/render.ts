@@ -1,7 +1,7 @@
 import type { ByteString } from '../../core/bytes.ts';
-import { asObject, objectsOf, type JsonObject } from '../../core/json.ts';
+import { asObject, objectsOf, type JsonObject } from '../../json/value.ts';
 import { writeEvent } from '../../sse/fields.ts';
-import { deltasOf, type Split } from '../deltas.ts';
+import { deltasOf, type Split } from '../wire.ts';
 
 /**
  * An event has the shape of a whole answer, so one event will do. It is also best: the SDKs' chats make a turn of

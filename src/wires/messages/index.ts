@@ -1,12 +1,17 @@
+import { asCount } from '../../json/value.ts';
 import { writeEvent } from '../../sse/fields.ts';
+import { messagesErrorBody } from '../error-bodies.ts';
 import { endpointPattern } from '../paths.ts';
-import type { Wire } from '../wire.ts';
-import { summarise } from './answer.ts';
-import { continuation } from './continue.ts';
-import { errorBody } from './errors.ts';
-import { MessagesReader } from './reader.ts';
+import type { Requests, Wire } from '../wire.ts';
+import { MessagesReader, summarise } from './reader.ts';
 import { render } from './render.ts';
-import { requests } from './requests.ts';
+
+const requests: Requests = {
+  turnsKey: 'messages',
+  tokenLimit: (body) => asCount(body.setting('max_tokens')),
+  isStructured: (body) => (body.child('output_config')?.child('format') ?? body.child('output_format')) !== undefined,
+  withoutStreaming: (payload) => ({ ...payload, body: payload.body.set('stream', false) }),
+};
 
 /** Only straight after a version or the root: other APIs have `/threads/{id}/messages` and the like. */
 const ENDPOINT = endpointPattern(String.raw`(?<=^/|/v\d\w*/)messages(/count_tokens)?`);
@@ -21,6 +26,6 @@ export const messages: Wire = {
     return found ? { kind: found[1] ? 'compute' : 'generate' } : undefined;
   },
   reader: (options) => new MessagesReader(options),
-  errorBody,
-  generation: { requests, summarise, render, continuation },
+  errorBody: messagesErrorBody,
+  generation: { requests, summarise, render },
 };

@@ -1,16 +1,16 @@
 import type { ByteString } from '../../core/bytes.ts';
-import { asObject, asText, hasContent, type Json, type JsonObject } from '../../core/json.ts';
+import { asCount, asObject, asText, hasContent, objectsOf, type Json, type JsonObject } from '../../json/value.ts';
 import { writeEvent, type SseFields } from '../../sse/fields.ts';
-import { BaseReader, FINISH, MARKER, NOTHING, OTHER, PING, UNFAMILIAR } from '../base-reader.ts';
+import { messagesErrorBody } from '../error-bodies.ts';
+import { BaseReader, FINISH, MARKER, NOTHING, OTHER, PING, UNFAMILIAR } from '../reader.ts';
 import { errorIn, stateError } from '../stated-error.ts';
-import type { Reading, StreamEnd } from '../wire.ts';
-import { errorBody } from './errors.ts';
+import type { AnswerSummary, Reading, StreamEnd } from '../wire.ts';
 
 const TEXT = ['delta', 'text'];
 const MESSAGE_STOP = writeEvent({ type: 'message_stop' }, 'message_stop');
 
 export class MessagesReader extends BaseReader {
-  protected get hasFinish(): boolean {
+  get hasFinish(): boolean {
     return this.finishReason !== undefined;
   }
 
@@ -20,7 +20,7 @@ export class MessagesReader extends BaseReader {
 
   /** No `message_stop` follows an error: it is what makes SDK helpers return a message as whole. */
   ending({ error, raised }: StreamEnd): ByteString {
-    if (error) return raised ? '' : writeEvent(errorBody(error), 'error');
+    if (error) return raised ? '' : writeEvent(messagesErrorBody(error), 'error');
     return this.endMarker ? '' : MESSAGE_STOP;
   }
 
@@ -89,4 +89,19 @@ function readBlockStart(block: JsonObject): Reading {
   if (type === 'text') return readText(block.text, undefined);
   if (type.endsWith('thinking')) return { output: 'reasoning', text: '' };
   return type.endsWith('tool_use') ? { output: 'tool', text: '' } : OTHER;
+}
+
+export function summarise(message: JsonObject): AnswerSummary | undefined {
+  if (!Array.isArray(message.content)) return undefined;
+  const blocks = objectsOf(message.content);
+  const text = blocks.map((block) => (block.type === 'text' ? (asText(block.text) ?? '') : '')).join('');
+  const finishReason = asText(message.stop_reason);
+  const usage = asObject(message.usage);
+  return {
+    text,
+    finishReason,
+    blank: finishReason === 'end_turn' && text === '' && blocks.every((block) => block.type === 'text'),
+    inputTokens: asCount(usage?.input_tokens),
+    outputTokens: asCount(usage?.output_tokens),
+  };
 }

@@ -1,7 +1,7 @@
 import type { ByteString } from '../../core/bytes.ts';
-import { asObject, objectsOf, type JsonObject } from '../../core/json.ts';
+import { asObject, objectsOf, type JsonObject } from '../../json/value.ts';
 import { writeEvent } from '../../sse/fields.ts';
-import { deltasOf, type Split } from '../deltas.ts';
+import { deltasOf, type Split } from '../wire.ts';
 
 type Event = JsonObject & { type: string };
 

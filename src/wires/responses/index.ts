@@ -1,13 +1,32 @@
-import { openAiErrorBody } from '../openai-error.ts';
+import { asCount } from '../../json/value.ts';
+import { COMMENT_HEARTBEAT } from '../clients.ts';
+import { openAiErrorBody } from '../error-bodies.ts';
 import { deploymentIn, endpointPattern } from '../paths.ts';
-import { COMMENT_HEARTBEAT } from '../quirks.ts';
-import type { Wire } from '../wire.ts';
-import { summarise } from './answer.ts';
-import { continuation } from './continue.ts';
-import { ResponsesReader } from './reader.ts';
+import type { Requests, Storage, Wire } from '../wire.ts';
+import { ResponsesReader, summarise } from './reader.ts';
 import { render } from './render.ts';
-import { requests } from './requests.ts';
-import { storage } from './storage.ts';
+
+const requests: Requests = {
+  turnsKey: 'input',
+  tokenLimit: (body) => asCount(body.setting('max_output_tokens')),
+  isStructured: (body) => (body.child('text')?.child('format')?.text('type') ?? 'text') !== 'text',
+  withoutStreaming: (payload) => ({ ...payload, body: payload.body.set('stream', false).remove('stream_options') }),
+};
+
+const ID_IN_PATH = /(?<=\/responses\/)[^/]+(?=(?:\/cancel|\/input_items)?\/?$)/;
+
+const storage: Storage = {
+  read(body, call) {
+    call.responseId = body.text('previous_response_id');
+    call.background = body.setting('background') === true;
+    call.repeatable = !call.background;
+  },
+
+  repoint(call, responseId) {
+    if (call.body) call.body = call.body.set('previous_response_id', responseId);
+    else call.path = call.path.replace(ID_IN_PATH, encodeURIComponent(responseId));
+  },
+};
 
 const ENDPOINT = endpointPattern(String.raw`responses(?:/([\w=-]+)(?:/cancel|/input_items)?)?`);
 
@@ -28,6 +47,6 @@ export const responses: Wire = {
   },
   reader: (options) => new ResponsesReader(options),
   errorBody: openAiErrorBody,
-  generation: { requests, summarise, render, continuation },
+  generation: { requests, summarise, render },
   storage,
 };

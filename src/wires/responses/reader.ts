@@ -1,11 +1,10 @@
 import type { ByteString } from '../../core/bytes.ts';
-import { asCount, asObject, asText, hasContent, type JsonObject } from '../../core/json.ts';
+import { asCount, asObject, asText, hasContent, objectsOf, type JsonObject } from '../../json/value.ts';
 import { writeEvent, type SseFields } from '../../sse/fields.ts';
-import { BaseReader, FINISH, MARKER, NOTHING, OTHER, PING, UNFAMILIAR } from '../base-reader.ts';
-import { openAiError } from '../openai-error.ts';
+import { openAiError } from '../error-bodies.ts';
+import { BaseReader, FINISH, MARKER, NOTHING, OTHER, PING, UNFAMILIAR } from '../reader.ts';
 import { carriesError, errorIn, stateError } from '../stated-error.ts';
-import type { Reading, StreamEnd } from '../wire.ts';
-import { summarise } from './answer.ts';
+import type { AnswerSummary, Reading, StreamEnd } from '../wire.ts';
 
 const TEXT = ['delta'];
 const TOOL_EVENT = /call|tool|mcp/;
@@ -16,7 +15,7 @@ export class ResponsesReader extends BaseReader {
   private sawFailed = false;
   private sequence = -1;
 
-  protected get hasFinish(): boolean {
+  get hasFinish(): boolean {
     return this.sawTerminal;
   }
 
@@ -118,4 +117,27 @@ function readProgress(type: string, event: JsonObject): Reading {
   const output = type.startsWith('response.reasoning') ? 'reasoning' : TOOL_EVENT.test(type) ? 'tool' : undefined;
   if (!output) return type.startsWith('response.') ? OTHER : UNFAMILIAR;
   return { output, text: '', plain: typeof event.delta === 'string' ? [] : undefined };
+}
+
+export function summarise(response: JsonObject): AnswerSummary | undefined {
+  if (!Array.isArray(response.output) && response.object !== 'response') return undefined;
+  let text = '';
+  let other = false;
+  for (const item of objectsOf(response.output)) {
+    other ||= item.type !== 'message';
+    for (const part of item.type === 'message' ? objectsOf(item.content) : []) {
+      if (part.type === 'output_text') text += asText(part.text) ?? '';
+      else other = true;
+    }
+  }
+  const usage = asObject(response.usage);
+  return {
+    id: asText(response.id),
+    text,
+    finishReason: asText(asObject(response.incomplete_details)?.reason) ?? asText(response.status),
+    blank: response.status === 'completed' && text === '' && !other,
+    error: response.status === 'failed' ? stateError(response.error) : undefined,
+    inputTokens: asCount(usage?.input_tokens),
+    outputTokens: asCount(usage?.output_tokens),
+  };
 }

@@ -1,0 +1,48 @@
+import type { IncomingMessage } from 'node:http';
+import { gatewayError, overloaded, type ApiError } from '../core/errors.ts';
+import type { Account, Ledger } from '../core/ledger.ts';
+
+/** A Buffer costs far more than a few bytes, so a body that comes in tiny pieces is joined as it goes. */
+const CHUNKS_PER_JOIN = 2048;
+
+export interface BodyLimits {
+  maxBytes: number;
+  ledger: Ledger;
+  account: Account;
+}
+
+/** Why a body of this size can't be taken. What its account holds is in the ledger already. */
+export function sizeRefusal(size: number, { maxBytes, ledger, account }: BodyLimits): ApiError | undefined {
+  if (size > maxBytes) return gatewayError('request_too_large', `the body exceeds limits.body, ${maxBytes} bytes`);
+  // A 503 would have the client ask again for ever.
+  if (size > ledger.capacity) {
+    return gatewayError(
+      'request_too_large',
+      `the body exceeds the ${ledger.capacity} bytes that limits.buffered admits`,
+    );
+  }
+  return ledger.admits(size - account.held) ? undefined : overloaded('limits.buffered');
+}
+
+/** Reads a body as the chunks in which it came; joining them would cost more than relaying them. */
+export function readBody(request: IncomingMessage, limits: BodyLimits): Promise<Buffer[] | ApiError> {
+  const { promise, resolve } = Promise.withResolvers<Buffer[] | ApiError>();
+  const chunks: Buffer[] = [];
+  let joined = 0;
+  let size = 0;
+  const onData = (chunk: Buffer): void => {
+    size += chunk.length;
+    const refusal = sizeRefusal(size, limits);
+    if (refusal) return finish(refusal);
+    limits.account.hold(size);
+    if (chunks.push(chunk) - joined === CHUNKS_PER_JOIN) chunks.push(Buffer.concat(chunks.splice(joined++)));
+  };
+  const onEnd = (): void => finish(chunks);
+  const finish = (result: Buffer[] | ApiError): void => {
+    // The listeners would keep the chunks alive for as long as the answer streams.
+    request.off('data', onData).off('end', onEnd);
+    resolve(result);
+  };
+  request.on('data', onData).on('end', onEnd);
+  return promise;
+}

@@ -1,0 +1,237 @@
+import type { Transcript } from '../continue/continuation.ts';
+import { Progress } from '../continue/progress.ts';
+import { detach, Pieces, type ByteString } from '../core/bytes.ts';
+import type { StatedError } from '../core/failure.ts';
+import { redact } from '../core/secrets.ts';
+import type { JsonObject } from '../json/value.ts';
+import { Framer, type Run } from '../sse/framer.ts';
+import { closedIfWhole, readBlock } from '../wires/reader.ts';
+import { capturedText, knownShape, learnShape, type Shape } from '../wires/shapes.ts';
+import { numberedAfter } from '../wires/stated-error.ts';
+import type { ReaderOptions, Reading, StreamEnd, StreamReader, Wire } from '../wires/wire.ts';
+
+/** Why reading stopped. An `early_marker` came with no finish before it, or after an error. */
+export type Stop = 'error' | 'early_marker' | 'too_large';
+
+/** What depends on the upstream, and so changes when another continues the answer. */
+export interface AnswerSource {
+  finishOptional: boolean;
+  secrets: readonly string[];
+  /** We asked for the usage chunk, and the client did not. */
+  hideUsage: boolean;
+}
+
+export interface AnswerOptions extends AnswerSource, ReaderOptions {
+  wire: Wire;
+  maxEventBytes: number;
+  /** Open at the first event, preamble or not. */
+  opensAtOnce: boolean;
+  transcript: Transcript | undefined;
+}
+
+/** A stream whose events fit no known shape stops offering new ones, which are costly to compile. */
+const SHAPES_PER_STREAM = 8;
+const MAX_PREAMBLE_EVENTS = 100_000;
+
+/**
+ * An answer as its client sees it. Bytes go in and whole events come out, unchanged. Reading stops at any event that
+ * ends the attempt, so no verdict depends on how the bytes were divided.
+ */
+export class AnswerStream {
+  readonly reader: StreamReader;
+  readonly progress = new Progress();
+  transcript: Transcript | undefined;
+  /** The preamble is over. */
+  opened = false;
+  /** Events that held output, and events that a client can see at all. */
+  outputs = 0;
+  dataEvents = 0;
+  unparsed = 0;
+  sawId = false;
+  markerSent = false;
+  /** The upstream's first error, and whether an event has gone out that makes SDKs raise. */
+  error: StatedError | undefined;
+  raised = false;
+
+  private readonly options: AnswerOptions;
+  private framer = new Framer();
+  private readonly ready = new Pieces();
+  private preambleEvents = 0;
+  private heldMarker: ByteString | undefined;
+  private heldError: { block: ByteString; reading: Reading; overtakenBy?: ByteString } | undefined;
+  private shape: Shape | undefined;
+  private shapesLeft = SHAPES_PER_STREAM;
+  /** The last event that was matched by shape and so not parsed. */
+  private skipped: ByteString | undefined;
+
+  constructor(options: AnswerOptions) {
+    this.options = options;
+    this.transcript = options.transcript;
+    this.reader = options.wire.reader(options);
+  }
+
+  /** A transcript's text takes up to two bytes a character. */
+  get heldBytes(): number {
+    return this.ready.length + this.framer.tailLength + 2 * (this.transcript?.text.length ?? 0);
+  }
+
+  push(bytes: ByteString): void {
+    this.framer.push(bytes);
+  }
+
+  /** Takes a second answer's events, which go ahead of any error that was set aside. */
+  pushJoined(events: ByteString): void {
+    if (this.heldError && events !== '') this.heldError.overtakenBy = events;
+    this.push(events);
+  }
+
+  /** Reads events until one ends the attempt, or the bytes run out. */
+  advance(): Stop | undefined {
+    const { framer } = this;
+    const { maxEventBytes } = this.options;
+    for (;;) {
+      const run = this.shape && framer.takeRun(this.shape.pattern, maxEventBytes);
+      if (run) this.skip(run);
+      const block = framer.next();
+      if (block === undefined) return framer.tailLength > maxEventBytes ? 'too_large' : undefined;
+      if (block.length > maxEventBytes) return 'too_large';
+      const stop = this.read(block);
+      if (stop) return stop;
+    }
+  }
+
+  /** The whole events that have not been taken yet. */
+  take(): ByteString {
+    return this.ready.take();
+  }
+
+  /**
+   * No more bytes will come for the unfinished tail. If its data is whole it is closed, ready for `advance`.
+   * Says whether half an event was dropped.
+   */
+  closeTail(): boolean {
+    const tail = this.framer.takeTail();
+    const closed = closedIfWhole(tail);
+    this.push(closed);
+    return closed === '' && tail.includes('{');
+  }
+
+  /** Passes the unfinished tail as it is, for a body that ended properly in a protocol we don't know. */
+  passTail(): void {
+    this.ready.add(this.framer.takeTail());
+  }
+
+  /** Whether the error event carried nothing of the answer, so that another answer could follow in its place. */
+  get canWithholdError(): boolean {
+    return this.heldError?.reading.output === 'none';
+  }
+
+  /** Forgets the unread bytes and sets the error aside, since another answer is about to follow. */
+  restart(source: AnswerSource): void {
+    Object.assign(this.options, source);
+    this.reader.restart(source.finishOptional);
+    this.framer = new Framer();
+    this.error = undefined;
+  }
+
+  /** Lets the upstream's error event, which `advance` keeps back, go to the client. */
+  releaseError(): void {
+    const held = this.heldError;
+    if (!held) return;
+    this.heldError = undefined;
+    this.error = held.reading.error;
+    const block = numberedAfter(held.overtakenBy ?? '', held.block);
+    if (block !== held.block) {
+      // The reader numbers the stream's ending from the last event that it saw.
+      this.settle();
+      readBlock(this.reader, block);
+    }
+    this.pass(block, held.reading);
+  }
+
+  /** What is left to send, and then the bytes that close the stream. */
+  close(end: StreamEnd): ByteString {
+    this.settle();
+    end.raised = this.raised;
+    end.heldMarker = this.heldMarker;
+    return this.take() + this.reader.ending(end);
+  }
+
+  /** Brings the reader up to date with the events that were skipped: of what they hold, only the last counts. */
+  settle(): void {
+    if (this.skipped === undefined) return;
+    const { data } = readBlock(this.reader, this.skipped);
+    this.skipped = undefined;
+    this.transcript?.observe(data, '');
+  }
+
+  private skip({ bytes, last, count, captured }: Run): void {
+    // As a slice it would keep the whole read alive through a pause.
+    this.skipped = count > 1 ? detach(last) : last;
+    this.ready.add(bytes);
+    this.outputs += count;
+    this.dataEvents += count;
+    if (captured === '') return;
+    const text = capturedText(captured);
+    this.progress.add(text);
+    this.transcript?.observe(undefined, text);
+  }
+
+  private read(block: ByteString): Stop | undefined {
+    this.settle();
+    this.shape = undefined;
+    const { fields, data, reading } = readBlock(this.reader, block);
+    this.sawId ||= fields.hasId;
+
+    if (reading.role === 'marker') return this.readMarker(block);
+    if (reading.role === 'usage' && this.options.hideUsage) return undefined;
+    if (reading.error && !this.error) {
+      this.error = reading.error;
+      this.heldError = { block: redact(block, this.options.secrets), reading };
+      return 'error';
+    }
+    this.pass(block, reading);
+    if (data) this.transcript?.observe(data, reading.text);
+    if (data && reading.plain) this.shape = this.shapeOf(block, data, reading.plain);
+
+    this.opened ||= this.outputs > 0 || (this.options.opensAtOnce && reading.role !== 'ping');
+    if (this.opened || this.error) return undefined;
+    const endless = ++this.preambleEvents > MAX_PREAMBLE_EVENTS || this.ready.length > this.options.maxEventBytes;
+    return endless ? 'too_large' : undefined;
+  }
+
+  private readMarker(block: ByteString): Stop | undefined {
+    if (this.markerSent) return undefined;
+    if (this.error || !this.reader.finished) {
+      this.heldMarker = block;
+      return 'early_marker';
+    }
+    this.heldMarker = undefined;
+    this.markerSent = true;
+    this.ready.add(block);
+    return undefined;
+  }
+
+  private pass(block: ByteString, { output, text, role, error, missed }: Reading): void {
+    // A model's output is never edited: a dummy key such as `ollama` is also a word.
+    const isAnswer = error === undefined && output !== 'none' && role === undefined;
+    const repeatsAnswer = error === undefined && output === 'none' && role === undefined && this.outputs > 0;
+    this.ready.add(isAnswer || repeatsAnswer ? block : redact(block, this.options.secrets));
+    this.raised ||= error !== undefined && !missed;
+    if (role !== 'ping') this.dataEvents++;
+    if (role === 'unparsed') this.unparsed++;
+    if (output === 'none') return;
+    this.outputs++;
+    this.progress.lastOutput = output;
+    this.progress.plainText &&= output === 'text' || output === 'reasoning';
+    this.progress.add(text);
+  }
+
+  private shapeOf(block: ByteString, data: JsonObject, textPath: NonNullable<Reading['plain']>): Shape | undefined {
+    if (this.shapesLeft === 0) return undefined;
+    const known = knownShape(this.options.wire, block, data);
+    if (known) return known;
+    this.shapesLeft--;
+    return learnShape(this.options.wire, block, data, textPath);
+  }
+}

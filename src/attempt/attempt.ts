@@ -1,0 +1,308 @@
+import type { Transcript } from '../continue/continuation.ts';
+import type { Joiner } from '../continue/joiner.ts';
+import type { ByteString } from '../core/bytes.ts';
+import { foundFailure, type ConnectionFault, type Failure, type FoundCause } from '../core/failure.ts';
+import { headerValue, type HeaderMap } from '../core/http.ts';
+import type { Phase } from '../core/observer.ts';
+import type { Settings, Upstream } from '../core/settings.ts';
+import { wireOfEvents, type Call } from '../wires/call.ts';
+import { AnswerStream, type AnswerSource, type Stop } from './answer-stream.ts';
+import { kindByHead, UpstreamBody } from './body.ts';
+import { Clocks } from './clocks.ts';
+import { judgeErrorEvent, judgeErrorResponse, judgeWholeBody, type Verdict, type Whole } from './judge.ts';
+import type { Outgoing } from './outgoing.ts';
+
+export interface AttemptPlan {
+  call: Call;
+  settings: Settings;
+  outgoing: Outgoing;
+  /** The client's own limit on silence. */
+  idleLimit: number;
+  /** What the client has been promised so far. */
+  client: { readonly phase: Phase; readonly takesEvents: boolean };
+  transcript: Transcript | undefined;
+  /** Both are present when this attempt continues a cut answer. With `from-last` there is only a joiner. */
+  answer: AnswerStream | undefined;
+  joiner: Joiner | undefined;
+}
+
+/** More is kept than is logged, so that a key at the sample's end is still whole when it is redacted. */
+const SAMPLE_BYTES = 4096;
+const REQUEST_ID_HEADERS = ['x-request-id', 'request-id', 'apim-request-id', 'x-amzn-requestid'];
+const NO_FINISH =
+  'the upstream sent its end marker with no finish reason; if it never sends one, set finish_reason: optional for it';
+
+/**
+ * One call to one upstream. It is told what the network and the clock do. In return it has bytes for the client, and
+ * in the end one verdict. It decides nothing about other attempts, and does no I/O.
+ */
+export class Attempt {
+  readonly upstream: Upstream;
+  readonly clocks: Clocks;
+  readonly body: UpstreamBody;
+  readonly joiner: Joiner | undefined;
+  status: number | undefined;
+  /** Emptied once a stream's have been sent on, since it may stay open for long. */
+  headers: HeaderMap = {};
+  requestId: string | undefined;
+  /** The body's start, under `log.samples`. */
+  sample: ByteString | undefined;
+  /** Present once the body is known to be events. */
+  answer: AnswerStream | undefined;
+  /** The latest bytes of a body that is passed on unread. Whoever sends them clears this. */
+  relayed: Buffer | undefined;
+  /** White space with which the upstream keeps a queued request alive. Whoever sends it clears this. */
+  padding: ByteString | undefined;
+  gaveOutput = false;
+  verdict: Verdict | undefined;
+  /** The verdict is an error event that has not gone to the client, and the upstream may send more behind it. */
+  stoppedAtError = false;
+  private readonly call: Call;
+  private readonly settings: Settings;
+  private readonly client: AttemptPlan['client'];
+  private readonly source: AnswerSource;
+  private readonly transcript: Transcript | undefined;
+  private bodyOver = false;
+
+  constructor(plan: AttemptPlan, now: number) {
+    const { upstream, hideUsage } = plan.outgoing;
+    this.upstream = upstream;
+    this.call = plan.call;
+    this.settings = plan.settings;
+    this.client = plan.client;
+    this.transcript = plan.transcript;
+    this.joiner = plan.joiner;
+    this.clocks = new Clocks(upstream.timeouts, plan.idleLimit, now);
+    this.body = new UpstreamBody(plan.call, plan.settings);
+    this.source = { finishOptional: upstream.finishReason === 'optional', secrets: upstream.secrets, hideUsage };
+    this.answer = plan.answer;
+    this.answer?.restart(this.source);
+    if (plan.settings.log.samples) this.sample = '';
+  }
+
+  /** The preamble is over, so what the attempt has can go to the client. */
+  get isOpen(): boolean {
+    return this.answer ? this.answer.opened : this.body.kind === 'relayed';
+  }
+
+  get deadline(): number {
+    return Math.min(this.body.holdUntil, this.clocks.deadline);
+  }
+
+  get heldBytes(): number {
+    return this.body.heldBytes + (this.joiner?.heldBytes ?? 0) + (this.answer?.heldBytes ?? 0);
+  }
+
+  head(status: number, headers: HeaderMap, now: number): void {
+    const { body } = this;
+    this.status = status;
+    this.headers = headers;
+    this.clocks.lastByteAt = now;
+    for (const name of REQUEST_ID_HEADERS) this.requestId ??= headerValue(headers, name);
+    body.kind = kindByHead(this.call, this.upstream, status, headers);
+    if (body.kind === 'error') body.holdUntil = now + this.upstream.timeouts.finish;
+    if (body.kind === 'events') this.answerStream().opened = true;
+    if (body.kind === 'events' || body.kind === 'relayed') this.noteOutput(now);
+  }
+
+  read(chunk: Buffer, now: number): void {
+    const { kind } = this.body;
+    this.clocks.noteBytes(now);
+    if (this.sample !== undefined && this.sample.length < SAMPLE_BYTES) {
+      this.sample += chunk.toString('latin1', 0, SAMPLE_BYTES);
+    }
+    if (kind === 'events') this.readEvents(chunk.toString('latin1'), now);
+    else if (kind === 'relayed') this.relay(chunk, now);
+    else this.hold(chunk.toString('latin1'), now);
+  }
+
+  /** The body has ended properly. */
+  end(now: number): void {
+    if (this.body.kind === 'events') this.endEvents(undefined, now);
+    else if (this.body.kind !== 'relayed') this.judgeHeld(now);
+    else if ((this.status ?? 200) >= 400) this.verdict = judgeErrorResponse(this, '');
+    else if (this.body.endsInsideJson)
+      this.fail('disconnect', 'the upstream closed the connection inside its JSON answer');
+    else this.verdict = { outcome: 'complete', blank: false };
+  }
+
+  /** The connection failed. `detail` names the fault and holds no address or key. */
+  broke(cause: ConnectionFault, detail: string, now: number): void {
+    // A 304 is whole at its headers, even if they give the length of the body that it stands for.
+    if (this.status === 304) return this.end(now);
+    const failure =
+      this.status === undefined
+        ? foundFailure(cause, `no answer from the upstream (${detail})`, this.isOpen)
+        : foundFailure(
+            'disconnect',
+            `the upstream's connection broke before the answer was whole (${detail})`,
+            this.isOpen,
+          );
+    this.interrupt(failure, now);
+  }
+
+  tick(now: number): void {
+    if (this.clocks.finishBy <= now) return this.endEvents(undefined, now);
+    if (this.body.holdUntil <= now) return this.stopHolding(now);
+    const timeout = this.clocks.timedOut(now);
+    if (timeout) this.interrupt(timeout, now);
+  }
+
+  /** The verdict that the events so far prove, whatever becomes of the rest. */
+  provenVerdict(): Verdict | undefined {
+    const { answer } = this;
+    if (answer?.error) return judgeErrorEvent(this.upstream, answer.error);
+    return answer?.opened && answer.reader.finished && !answer.reader.provisional ? wholeStream(answer) : undefined;
+  }
+
+  /** Lets the error event go to the client, with whatever the upstream sends behind it. The verdict waits for that. */
+  readPastError(now: number): void {
+    this.stoppedAtError = false;
+    this.verdict = undefined;
+    this.answer?.releaseError();
+    this.advance(now);
+    if (this.bodyOver) this.verdict = this.provenVerdict();
+  }
+
+  /** The body will not reach its end. What has come may settle the matter all the same. */
+  private interrupt(failure: Failure, now: number): void {
+    if (this.body.kind === 'events') this.endEvents(failure, now);
+    else if (this.body.kind === 'error') this.judgeHeld(now);
+    else this.verdict = failure;
+  }
+
+  private fail(cause: FoundCause, detail: string): void {
+    this.verdict = this.provenVerdict() ?? foundFailure(cause, detail, this.isOpen);
+  }
+
+  private noteOutput(now: number): void {
+    this.gaveOutput = true;
+    this.clocks.noteOutput(now);
+  }
+
+  // Event streams.
+
+  private answerStream(): AnswerStream {
+    const { call, source } = this;
+    return (this.answer ??= new AnswerStream({
+      wire: wireOfEvents(call),
+      choices: call.choices,
+      finishOptional: source.finishOptional,
+      secrets: source.secrets,
+      hideUsage: source.hideUsage,
+      maxEventBytes: this.settings.limits.event,
+      opensAtOnce: call.background,
+      transcript: this.transcript,
+    }));
+  }
+
+  private readEvents(bytes: ByteString, now: number): void {
+    const answer = this.answerStream();
+    const { joiner } = this;
+    if (!joiner) {
+      answer.push(bytes);
+      return this.advance(now);
+    }
+    const { outputs } = joiner;
+    answer.pushJoined(joiner.feed(bytes));
+    if (joiner.outputs > outputs) this.clocks.lastOutputAt = now;
+    this.advance(now);
+    if (this.verdict) return;
+    const { failure } = joiner;
+    if (failure && 'cause' in failure) this.verdict = this.provenVerdict() ?? failure;
+    else if (failure) this.verdict = judgeErrorEvent(this.upstream, failure);
+    else if (joiner.heldBytes > this.settings.limits.event) this.stopAt('too_large', answer);
+  }
+
+  private advance(now: number): void {
+    const answer = this.answerStream();
+    const { outputs, opened, reader } = answer;
+    const stop = answer.advance();
+    if (answer.outputs > outputs || answer.opened !== opened) this.noteOutput(now);
+    if (stop) return this.stopAt(stop, answer);
+    const isClosing = reader.closing && reader.finished;
+    this.clocks.awaitEnd(isClosing || answer.error !== undefined, now);
+    // An answer with no output waits for its verdict, and its end marker is the last thing to wait for.
+    if (isClosing && !answer.opened && reader.endMarker) this.verdict = wholeStream(answer);
+  }
+
+  private stopAt(stop: Stop, answer: AnswerStream): void {
+    if (stop === 'too_large') return this.fail(stop, 'an event, or what came before any output, exceeds limits.event');
+    this.stoppedAtError = stop === 'error';
+    this.fail('no_finish', answer.outputs > 0 ? NO_FINISH : 'the stream ended with no output');
+  }
+
+  /** No more events will come; `failure` says why, unless the body ended properly. */
+  private endEvents(failure: Failure | undefined, now: number): void {
+    const answer = this.answerStream();
+    this.bodyOver = true;
+    if (!wireOfEvents(this.call).generation) {
+      if (!failure) answer.passTail();
+      this.verdict = failure ?? wholeStream(answer);
+      return;
+    }
+    const endsInsideEvent = answer.closeTail();
+    this.readEvents(this.joiner?.closeTail() ?? '', now);
+    if (answer.error) this.verdict = this.provenVerdict();
+    if (this.verdict) return;
+    const { finished, provisional, closing } = answer.reader;
+    const isCut = !finished || (endsInsideEvent ? !closing : provisional && failure !== undefined);
+    const what = answer.opened ? 'before the answer was finished' : 'with no output';
+    this.verdict = isCut
+      ? (failure ?? foundFailure('disconnect', `the upstream closed the stream ${what}`, answer.opened))
+      : wholeStream(answer);
+  }
+
+  // Other bodies.
+
+  private hold(bytes: ByteString, now: number): void {
+    const { body } = this;
+    body.hold(bytes, this.client.takesEvents, now);
+    if (body.kind === 'events') return this.readEvents(body.take(), now);
+    if (body.kind === 'relayed') return this.relayHeld(now);
+    if (body.kind === 'json') this.clocks.noteOutput(now);
+    if (body.isTooLongToHold) this.stopHolding(now);
+  }
+
+  /** A body has been held for as long, or has grown as large, as it may. */
+  private stopHolding(now: number): void {
+    const { body } = this;
+    // An error too long to hold is passed on as it comes, unless it could quote a secret of ours.
+    const passable = this.client.phase === 'holding' && body.isTooLongToHold && this.upstream.secrets.length === 0;
+    if (body.kind === 'error' && passable) this.relayHeld(now);
+    else if (body.kind === 'error' || body.kind === 'page') this.judgeHeld(now);
+    else if (this.call.stream) this.fail('too_large', 'the answer exceeds limits.event');
+    else if (body.kind === 'json') this.relayHeld(now);
+    else if (body.isBlank) this.padding = body.take();
+    else this.judgeHeld(now);
+  }
+
+  private relayHeld(now: number): void {
+    this.body.kind = 'relayed';
+    this.relay(Buffer.from(this.body.take(), 'latin1'), now);
+  }
+
+  private relay(chunk: Buffer, now: number): void {
+    this.noteOutput(now);
+    this.body.noteRelayed(chunk);
+    this.relayed = chunk;
+  }
+
+  private judgeHeld(now: number): void {
+    const { body, call } = this;
+    const judged =
+      body.kind === 'error' ? judgeErrorResponse(this, body.take()) : judgeWholeBody(call, this, body.take());
+    if (Array.isArray(judged)) {
+      body.kind = 'events';
+      this.readEvents(judged.join(''), now);
+      if (!this.verdict) this.endEvents(undefined, now);
+      this.bodyOver = true;
+    } else {
+      this.verdict = judged;
+    }
+  }
+}
+
+function wholeStream({ opened, reader }: AnswerStream): Whole {
+  return { outcome: 'complete', blank: !opened && reader.stoppedNormally };
+}

@@ -1,0 +1,123 @@
+import { BOM, Pieces, withoutBom, type ByteString } from '../core/bytes.ts';
+import { headerValue, isLabelledSse, type HeaderMap } from '../core/http.ts';
+import type { Settings, Upstream } from '../core/settings.ts';
+import { isModelCall, type Call } from '../wires/call.ts';
+
+/**
+ * What is being done with a response's body. `unknown` waits for bytes that tell; `json`, `page` (anything
+ * unexpected under a 200) and `error` are held until whole; `relayed` passes on unread.
+ */
+export type BodyKind = 'unknown' | 'events' | 'json' | 'page' | 'error' | 'relayed';
+
+const SSE_STARTS = [':', 'data:', 'event:', 'id:', 'retry:', 'error:'];
+const WHITE_SPACE = /^[ \t\r\n]+/;
+const MEDIA = /^(?:audio|image|video)\/|^application\/octet-stream/i;
+const LONGEST_START = 6;
+
+/** What the status and headers alone can tell. A model's answer is known only by its bytes. */
+export function kindByHead(call: Call, upstream: Upstream, status: number, headers: HeaderMap): BodyKind {
+  const isAnswer = isModelCall(call) || call.stream;
+  if (status >= (isAnswer ? 300 : 400)) return 'error';
+  const type = headerValue(headers, 'content-type') ?? '';
+  if (!isAnswer) {
+    if (status !== 200 || call.method === 'HEAD') return 'relayed';
+    // An error under a 200 may quote our secret.
+    if (upstream.secrets.length > 0 && type.startsWith('application/json')) return 'json';
+    return isLabelledSse(headers) ? 'events' : 'relayed';
+  }
+  return call.kind === 'compute' && MEDIA.test(type) ? 'relayed' : 'unknown';
+}
+
+/** As many of a body's first bytes as can matter, less any byte order mark and white space. */
+export function leadOf(bytes: ByteString): ByteString {
+  return withoutPadding(bytes).slice(0, LONGEST_START);
+}
+
+export function kindByLead(call: Call, lead: ByteString): BodyKind {
+  if (SSE_STARTS.some((start) => lead.startsWith(start))) return 'events';
+  if (BOM.startsWith(lead) || SSE_STARTS.some((start) => start.startsWith(lead))) return 'unknown';
+  if (lead.startsWith('[') && call.kind === 'compute') return 'relayed';
+  return isJsonLead(lead) ? 'json' : 'page';
+}
+
+export function isJsonLead(lead: ByteString): boolean {
+  return lead.startsWith('{') || lead.startsWith('[');
+}
+
+export function withoutPadding(bytes: ByteString): ByteString {
+  return withoutBom(bytes).replace(WHITE_SPACE, '');
+}
+
+/** The most of a non-stream answer, or of an error, that is held to see how it ends. */
+const HOLD_BYTES = 1024 * 1024;
+/** Enough of an unexpected page to say what it was. */
+const PAGE_BYTES = 4096;
+/** JSON on other paths may be a stream, and is held only for as long as an error takes to arrive. */
+const OTHER_JSON_HOLD = 500;
+const SPACE = 0x20;
+
+/** One attempt's response body: what kind it is, and how much of it may be held for how long. */
+export class UpstreamBody {
+  kind: BodyKind = 'unknown';
+  /** When what is held must start to move. */
+  holdUntil = Infinity;
+  private readonly call: Call;
+  private readonly settings: Settings;
+  private readonly held = new Pieces();
+  /** The first bytes after any white space. */
+  private lead: ByteString = '';
+  /** The last relayed byte that was not white space. */
+  private lastMark = 0;
+
+  constructor(call: Call, settings: Settings) {
+    this.call = call;
+    this.settings = settings;
+  }
+
+  get heldBytes(): number {
+    return this.held.length;
+  }
+
+  /** Nothing but white space has come. */
+  get isBlank(): boolean {
+    return this.kind === 'unknown' && this.lead === '';
+  }
+
+  get isTooLongToHold(): boolean {
+    const { kind } = this;
+    // JSON can't be relayed to a client that asked for events, so it is held for as long as one event would be.
+    const answerCap = this.call.stream ? this.settings.limits.event : HOLD_BYTES;
+    return this.held.length > (kind === 'page' ? PAGE_BYTES : kind === 'error' ? HOLD_BYTES : answerCap);
+  }
+
+  /** A body that is ended by closing the connection looks whole wherever it is cut, but JSON has to close. */
+  get endsInsideJson(): boolean {
+    return isJsonLead(this.lead) && String.fromCharCode(this.lastMark) !== (this.lead.startsWith('[') ? ']' : '}');
+  }
+
+  /** Keeps the bytes, and learns the body's kind from them if it can. */
+  hold(bytes: ByteString, takesEvents: boolean, now: number): void {
+    this.held.add(bytes);
+    if (this.kind === 'unknown') {
+      this.lead = leadOf(this.lead + bytes);
+      const kind = kindByLead(this.call, this.lead);
+      this.kind = kind === 'events' && !takesEvents ? 'page' : kind;
+    }
+    const waitsAnyLength = this.kind === 'error' || (this.call.stream && this.kind !== 'page');
+    if (!waitsAnyLength)
+      this.holdUntil = Math.min(
+        this.holdUntil,
+        now + (isModelCall(this.call) ? this.settings.commitAfter : OTHER_JSON_HOLD),
+      );
+  }
+
+  /** Gives what is held, which stops the wait. */
+  take(): ByteString {
+    this.holdUntil = Infinity;
+    return this.held.take();
+  }
+
+  noteRelayed(chunk: Buffer): void {
+    this.lastMark = chunk.findLast((byte) => byte > SPACE) ?? this.lastMark;
+  }
+}

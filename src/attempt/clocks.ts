@@ -1,0 +1,89 @@
+import { foundFailure, type Failure } from '../core/failure.ts';
+import type { AttemptTimeouts } from '../core/settings.ts';
+
+/** Each timeout that fails an attempt, and what it waits for. */
+const AWAITED = { connect: 'connection', idle: 'data', stall: 'output', first_output: 'output' } as const;
+type Clock = keyof typeof AWAITED;
+const CLOCKS = Object.keys(AWAITED) as Clock[];
+
+/** One attempt's timeouts. An event only stores the time; deadlines are worked out from these timestamps. */
+export class Clocks {
+  readonly startedAt: number;
+  /** Until then, no byte of the request has left. */
+  connected = false;
+  lastByteAt: number;
+  lastOutputAt: number;
+  /** The longest silence since the body began. */
+  maxGap: number | undefined;
+  /** `first_output` runs only until the model is at work, and while another upstream is left to try. */
+  limitsFirstOutput = false;
+  /** When to stop waiting for the rest of a stream that has finished or failed. */
+  finishBy = Infinity;
+  private readonly timeouts: AttemptTimeouts;
+  private readonly idleLimit: number;
+
+  /** `idleLimit` is the client's own, which can only lower `timeouts.idle`. */
+  constructor(timeouts: AttemptTimeouts, idleLimit: number, now: number) {
+    this.timeouts = timeouts;
+    this.idleLimit = Math.min(idleLimit, timeouts.idle);
+    this.startedAt = this.lastByteAt = this.lastOutputAt = now;
+  }
+
+  noteBytes(now: number): void {
+    this.maxGap = this.maxGap === undefined ? 0 : Math.max(this.maxGap, now - this.lastByteAt);
+    this.lastByteAt = now;
+  }
+
+  noteOutput(now: number): void {
+    this.lastOutputAt = now;
+    this.limitsFirstOutput = false;
+  }
+
+  /** Starts the `finish` clock if it is not running, or stops it. */
+  awaitEnd(isClosing: boolean, now: number): void {
+    this.finishBy = isClosing ? Math.min(this.finishBy, now + this.timeouts.finish) : Infinity;
+  }
+
+  /** Leaves out a time in which we did not read, which is not the upstream's silence. */
+  skip(from: number, to: number): void {
+    this.lastByteAt += to - Math.max(from, this.lastByteAt);
+    this.lastOutputAt += to - Math.max(from, this.lastOutputAt);
+    this.finishBy += to - from;
+  }
+
+  get deadline(): number {
+    let earliest = this.finishBy;
+    for (const clock of CLOCKS) earliest = Math.min(earliest, this.startOf(clock) + this.limitOf(clock));
+    return earliest;
+  }
+
+  /** The failure of the first clock that has run out. */
+  timedOut(now: number): Failure | undefined {
+    const clock = CLOCKS.find((name) => this.startOf(name) + this.limitOf(name) <= now);
+    if (!clock) return undefined;
+    const lowered = clock === 'idle' && this.idleLimit < this.timeouts.idle;
+    const setting = lowered ? 'x-streamward-idle-timeout' : `timeouts.${clock}`;
+    const detail = `no ${AWAITED[clock]} from the upstream for ${this.limitOf(clock) / 1000}s (${setting})`;
+    // A limit that one client chose says nothing about the upstream.
+    return { ...foundFailure(`${clock}_timeout`, detail), blamed: !lowered };
+  }
+
+  private startOf(clock: Clock): number {
+    if (clock === 'idle') return this.lastByteAt;
+    return clock === 'stall' ? this.lastOutputAt : this.startedAt;
+  }
+
+  private limitOf(clock: Clock): number {
+    switch (clock) {
+      case 'connect':
+        return this.connected ? Infinity : this.timeouts.connect;
+      case 'idle':
+        return this.idleLimit;
+      case 'stall':
+        // Silence is for `idle` to end, however the two are set.
+        return this.lastByteAt > this.lastOutputAt ? this.timeouts.stall : Infinity;
+      case 'first_output':
+        return this.limitsFirstOutput ? this.timeouts.firstOutput : Infinity;
+    }
+  }
+}

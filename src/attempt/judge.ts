@@ -1,0 +1,139 @@
+import { decodeUtf8, type ByteString } from '../core/bytes.ts';
+import { gatewayError } from '../core/errors.ts';
+import { foundFailure, statedFailure, type Failure, type StatedError } from '../core/failure.ts';
+import { retryAfterOf, type HeaderMap } from '../core/http.ts';
+import { redact } from '../core/secrets.ts';
+import type { Upstream } from '../core/settings.ts';
+import { JsonBody } from '../json/body.ts';
+import { asCount, asObject, objectsOf, parseJson, parseObject, type JsonObject } from '../json/value.ts';
+import { isModelCall, type Call } from '../wires/call.ts';
+import { errorIn, parseErrorBody, stateError } from '../wires/stated-error.ts';
+import type { AnswerSummary } from '../wires/wire.ts';
+import { isJsonLead, withoutPadding, type BodyKind } from './body.ts';
+
+/** Enough that a key near the start is still whole when it is redacted for the log. */
+const BODY_START_BYTES = 4096;
+/** Where the answer to a `compute` call has its result. */
+const RESULT_KEYS = ['data', 'results', 'output', 'predictions', 'tokens', 'token_strs'];
+const JSON_IN_EVENT = /^(?:data|error): ?(\{.*)/m;
+
+/** An attempt's answer has come whole. */
+export interface Whole {
+  outcome: 'complete';
+  /** A normal stop with no output. */
+  blank: boolean;
+  /** Present for a body that was held, and is not a stream. */
+  held?: { bytes: ByteString; summary: AnswerSummary | undefined };
+}
+
+export type Verdict = Whole | Failure;
+
+/** What is known of a response besides its bytes. */
+interface Response {
+  upstream: Upstream;
+  status: number | undefined;
+  headers: HeaderMap;
+  body: { kind: BodyKind };
+}
+
+/** The failure behind an HTTP error status. */
+export function judgeErrorResponse({ upstream, headers, status = 502 }: Response, bytes: ByteString): Failure {
+  const body = redact(bytes, upstream.secrets);
+  const bare = withoutPadding(body);
+  // Some providers frame the error of a stream request as an event, whatever the status.
+  const payload = isJsonLead(bare) ? bare : JSON_IN_EVENT.exec(bare)?.[1];
+  const document = payload === undefined ? undefined : parseErrorBody(decodeUtf8(payload));
+  const stated = errorIn(document) ?? (document ? stateError(document) : unstated(status));
+  const failure = statedFailure('status', { ...stated, status }, { ourKey: usesOurKey(upstream), fromApi: !!document });
+  failure.error.retryAfterMs = retryAfterOf(headers);
+  failure.response = { status, headers, body };
+  // JSON that is cut or too long to parse may still quote the prompt.
+  if (payload === undefined) failure.bodyStart = startOf(bare);
+  return failure;
+}
+
+/** The failure behind an error inside a 200. */
+export function judgeErrorEvent(upstream: Upstream, stated: StatedError): Failure {
+  return statedFailure('error_event', withoutSecrets(stated, upstream), {
+    ourKey: usesOurKey(upstream),
+    fromApi: true,
+  });
+}
+
+/** What a body that was held under a 200 turned out to be. For a stream request, an answer is given as events. */
+export function judgeWholeBody(
+  call: Call,
+  { upstream, body: { kind } }: Response,
+  bytes: ByteString,
+): Verdict | ByteString[] {
+  const body = withoutPadding(bytes);
+  const whole = (isAnswer: boolean, summary?: AnswerSummary): Whole => {
+    // A model's output is never edited: a dummy key such as `ollama` is also a word.
+    const held = { bytes: isAnswer ? bytes : redact(bytes, upstream.secrets), summary };
+    return { outcome: 'complete', blank: summary?.blank ?? false, held };
+  };
+  if (!isModelCall(call) && !call.stream) {
+    return whole(redact(bytes, upstream.secrets) === bytes || !errorIn(parseErrorBody(decodeUtf8(body))));
+  }
+  if (body === '') return foundFailure('disconnect', 'the upstream answered 200 with an empty body');
+  if (kind !== 'json') {
+    const detail = 'the upstream answered 200 with a body that is neither SSE nor JSON; check its URL';
+    return { ...foundFailure('bad_body', detail), bodyStart: startOf(body) };
+  }
+
+  if (call.kind === 'compute') {
+    // Embeddings are large, and all that matters is beside them, so they are not parsed.
+    const scanned = JsonBody.scan([Buffer.from(body, 'latin1')]);
+    if (!scanned) return judgeNonObject(upstream, body);
+    const error = errorIn({ error: scanned.get('error') });
+    if (error) return judgeErrorEvent(upstream, error);
+    const hasResult = RESULT_KEYS.some((key) => scanned.has(key) && scanned.setting(key) !== null);
+    return whole(hasResult, summariseUsage(asObject(scanned.setting('usage'))));
+  }
+
+  const json = parseObject(decodeUtf8(body));
+  if (!json) return judgeNonObject(upstream, body);
+  const { generation } = call.wire;
+  const summary = generation?.summarise(json);
+  const error = errorIn(json) ?? summary?.error;
+  if (error) return judgeErrorEvent(upstream, error);
+  if (!call.stream) return whole(summary !== undefined, summary);
+  const events = summary && generation?.render(json);
+  return events ?? foundFailure('bad_body', 'the upstream answered 200 with JSON that is no answer');
+}
+
+function summariseUsage(usage: JsonObject | undefined): AnswerSummary {
+  const inputTokens = asCount(usage?.prompt_tokens ?? usage?.input_tokens);
+  const outputTokens = asCount(usage?.completion_tokens ?? usage?.output_tokens);
+  return { text: '', finishReason: undefined, blank: false, inputTokens, outputTokens };
+}
+
+/** Gemini sends an error as an element of an array, after any chunks that came before it. */
+function judgeNonObject(upstream: Upstream, body: ByteString): Failure {
+  const list = body.startsWith('[') ? parseJson(decodeUtf8(body)) : undefined;
+  const error = objectsOf(list).map(errorIn).find(Boolean);
+  if (error) return judgeErrorEvent(upstream, error);
+  return foundFailure(
+    'bad_body',
+    `the upstream answered 200 with ${list ? 'a JSON array, not an answer' : 'broken JSON'}`,
+  );
+}
+
+function unstated(status: number): StatedError {
+  const { type, code, message } = gatewayError('upstream_failed', `the upstream answered ${status}`);
+  return { type, code, message, status, fields: undefined };
+}
+
+function withoutSecrets(stated: StatedError, { secrets }: Upstream): StatedError {
+  if (secrets.length === 0) return stated;
+  return (parseObject(redact(JSON.stringify(stated), secrets)) as StatedError | undefined) ?? unstated(stated.status);
+}
+
+function usesOurKey({ key }: Upstream): boolean {
+  return key !== 'passthrough';
+}
+
+/** For the log, so it stops short of any event, which may hold an answer. */
+function startOf(body: ByteString): string {
+  return decodeUtf8(body.slice(0, BODY_START_BYTES).replace(/data: ?\{[^]*/, ''));
+}

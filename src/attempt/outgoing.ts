@@ -1,0 +1,51 @@
+import type { Upstream } from '../core/settings.ts';
+import type { JsonBody } from '../json/body.ts';
+import type { Call } from '../wires/call.ts';
+import { renameInPath } from '../wires/paths.ts';
+import { renameInBody } from '../wires/rename.ts';
+
+/** What one attempt sends, apart from headers. */
+export interface Outgoing {
+  upstream: Upstream;
+  /** Use a connection of its own, not a pooled one. */
+  fresh: boolean;
+  /** In the client's terms; the upstream's base URL is not applied yet. */
+  path: string;
+  query: string;
+  /** Absent where the client's upload is streamed through, or there is none. */
+  bytes: readonly Buffer[] | undefined;
+  /** We asked for usage, and the client must not see the extra chunk. */
+  hideUsage: boolean;
+}
+
+export interface OutgoingOptions {
+  upstream: Upstream;
+  fresh: boolean;
+  /** The call's own body, or a continuation's. */
+  body: JsonBody | undefined;
+  withoutStreaming: boolean;
+}
+
+/** The client's bytes, changed only where this upstream's settings demand it. */
+export function outgoingFor(call: Call, options: OutgoingOptions): Outgoing {
+  const { upstream, fresh } = options;
+  let { path, query } = call;
+  let { body } = options;
+  let hideUsage = false;
+
+  const renamed = call.model === undefined ? undefined : upstream.rename.get(call.model);
+  if (renamed !== undefined) {
+    if (call.modelInPath) path = renameInPath(path, renamed);
+    body &&= renameInBody(call, body, renamed);
+  }
+
+  const requests = call.kind === 'generate' && call.stream ? call.wire.generation?.requests : undefined;
+  if (requests && body && options.withoutStreaming) {
+    ({ path, query, body } = requests.withoutStreaming({ path, query, body }));
+  } else if (requests && body && upstream.askUsage) {
+    const asking = requests.askingUsage?.(body);
+    hideUsage = asking !== undefined && upstream.askUsage !== 'forward';
+    body = asking ?? body;
+  }
+  return { upstream, fresh, path, query, bytes: body?.chunks ?? call.bytes, hideUsage };
+}

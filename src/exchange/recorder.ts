@@ -1,0 +1,99 @@
+import type { AnswerStream } from '../attempt/answer-stream.ts';
+import type { Attempt } from '../attempt/attempt.ts';
+import { Progress } from '../continue/progress.ts';
+import { decodeUtf8, detach } from '../core/bytes.ts';
+import type { Failure } from '../core/failure.ts';
+import { asIdentifier, type AttemptRecord, type CutReport, type ExchangeRecord, type Outcome } from '../core/record.ts';
+import { redact } from '../core/secrets.ts';
+import type { AnswerSummary, Usage } from '../wires/wire.ts';
+
+const SAMPLE_BYTES = 2048;
+const MAX_LOGGED_CHARS = 500;
+
+/** Fills in an exchange's record as it goes. */
+export class Recorder {
+  readonly record: ExchangeRecord;
+  readonly startedAt: number;
+  /** The client's own credentials, which an upstream may quote in an error. */
+  private readonly clientSecrets: readonly string[];
+
+  constructor(record: ExchangeRecord, clientSecrets: readonly string[], now: number) {
+    this.record = record;
+    this.clientSecrets = clientSecrets;
+    this.startedAt = now;
+  }
+
+  noteOutput(now: number): void {
+    this.record.first_output_ms ??= Math.round(now - this.startedAt);
+  }
+
+  noteAttempt(attempt: Attempt, outcome: Outcome, failure: Failure | undefined, now: number): void {
+    const { record } = this;
+    const { upstream, clocks, requestId, sample } = attempt;
+    const secrets = failure ? [...upstream.secrets, ...this.clientSecrets] : [];
+    const forLog = (text: string): string => detach(redact(text, secrets).slice(0, MAX_LOGGED_CHARS));
+    const entry: AttemptRecord = {
+      upstream: upstream.name,
+      outcome,
+      cause: failure?.cause ?? null,
+      status: attempt.status ?? null,
+      duration_ms: Math.round(now - clocks.startedAt),
+      upstream_request_id: requestId ? redact(requestId, secrets).slice(0, MAX_LOGGED_CHARS) : null,
+    };
+    record.attempts.push(entry);
+    record.upstream = upstream.name;
+    if (attempt.joiner) {
+      entry.continuation = true;
+      record.continued ||= attempt.gaveOutput;
+    }
+    const silence = now - clocks.lastByteAt;
+    if (clocks.maxGap !== undefined) {
+      record.max_gap_ms = Math.round(Math.max(record.max_gap_ms ?? 0, clocks.maxGap, silence));
+    }
+    if (!failure) return;
+
+    record.silence_ms = Math.round(silence);
+    const { type, code, message } = failure.stated ?? failure.error;
+    const identifier = (name: string | undefined): string | null => asIdentifier(name && redact(name, secrets));
+    entry.error = { type: identifier(type), code: identifier(code), reason: failure.reason };
+    // Upstreams quote prompts and answers in their errors, in more encodings than any filter knows.
+    if (!failure.stated || sample !== undefined) entry.error.message = forLog(message);
+    if (failure.bodyStart && sample !== undefined) entry.body_start = forLog(failure.bodyStart);
+    if (sample && !attempt.gaveOutput) entry.sample = decodeUtf8(redact(sample, secrets).slice(0, SAMPLE_BYTES));
+  }
+
+  noteStream(answer: AnswerStream): void {
+    answer.settle();
+    this.noteAnswer(answer.reader, answer.progress);
+    this.record.end_marker = answer.reader.endMarker;
+    this.record.unparsed_events = answer.unparsed;
+  }
+
+  noteSummary(summary: AnswerSummary): void {
+    const progress = new Progress();
+    progress.add(summary.text);
+    this.noteAnswer(summary, progress);
+  }
+
+  noteFailure({ error, stated }: Failure, cut: CutReport | undefined): void {
+    // An upstream's own code is its text, and is kept with the attempt, where secrets are taken out of it.
+    this.record.error = stated ? 'upstream_failed' : error.code;
+    Object.assign(this.record, cut);
+  }
+
+  close(outcome: Outcome, lastWriteAt: number, now: number): void {
+    const { record } = this;
+    record.outcome = outcome;
+    record.duration_ms = Math.round(now - this.startedAt);
+    if (outcome === 'client_gone') record.silence_ms = Math.round(now - lastWriteAt);
+    else if (outcome === 'complete') record.silence_ms = undefined;
+  }
+
+  private noteAnswer(answer: Usage & { finishReason: string | undefined }, { chars }: Progress): void {
+    const { record } = this;
+    record.finish_reason = answer.finishReason === undefined ? null : (asIdentifier(answer.finishReason) ?? 'other');
+    record.chars = chars;
+    record.input_tokens = answer.inputTokens ?? null;
+    record.output_tokens = answer.outputTokens ?? null;
+  }
+}

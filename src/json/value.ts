@@ -1,0 +1,60 @@
+import { MAX_DEPTH, outline } from './outline.ts';
+
+export type Json = string | number | boolean | null | Json[] | JsonObject;
+
+/** An `undefined` value is left out when the object is serialised. */
+export interface JsonObject {
+  [key: string]: Json | undefined;
+}
+
+/** Gives nothing for text that is not JSON, or that nests too deep to be walked or written out again. */
+export function parseJson(text: string): Json | undefined {
+  if (text.length > 2 * MAX_DEPTH && nestsTooDeep(text)) return undefined;
+  try {
+    return JSON.parse(text) as Json;
+  } catch {
+    return undefined;
+  }
+}
+
+function nestsTooDeep(text: string): boolean {
+  // Nearly all text has too few brackets to need a closer look.
+  if (countOf('[', text) + countOf('{', text) < MAX_DEPTH) return false;
+  // Wrapped, any value is the one element of a list.
+  return outline([Buffer.from(`[${text}]`)], 1)?.tooDeep !== false;
+}
+
+function countOf(bracket: string, text: string): number {
+  let count = 0;
+  for (let at = text.indexOf(bracket); at >= 0 && count < MAX_DEPTH; at = text.indexOf(bracket, at + 1)) count++;
+  return count;
+}
+
+export function parseObject(text: string): JsonObject | undefined {
+  return asObject(parseJson(text));
+}
+
+export function asObject(value: Json | undefined): JsonObject | undefined {
+  return typeof value === 'object' && value !== null && !Array.isArray(value) ? value : undefined;
+}
+
+/** The objects of an array; none for any other value. */
+export function objectsOf(value: Json | undefined): JsonObject[] {
+  return Array.isArray(value) ? value.filter((item): item is JsonObject => asObject(item) !== undefined) : [];
+}
+
+/** A string that says something: providers use `""`, `null` and a missing key alike. */
+export function asText(value: Json | undefined): string | undefined {
+  return typeof value === 'string' && value !== '' ? value : undefined;
+}
+
+export function asCount(value: Json | undefined): number | undefined {
+  return typeof value === 'number' && Number.isSafeInteger(value) && value >= 0 ? value : undefined;
+}
+
+/** Whether a value holds anything but nulls, empty strings and empty containers. */
+export function hasContent(value: Json | undefined, depth = 4): boolean {
+  if (value === undefined || value === null || value === '') return false;
+  if (typeof value !== 'object' || depth === 0) return true;
+  return Object.values(value).some((member) => hasContent(member, depth - 1));
+}

@@ -1,0 +1,68 @@
+import type { ByteString } from '../core/bytes.ts';
+import type { ApiError } from '../core/errors.ts';
+import { headerValue, type HeaderMap } from '../core/http.ts';
+import { writeEvent } from '../sse/fields.ts';
+import type { Wire } from './wire.ts';
+
+export const COMMENT_HEARTBEAT = ': keep-alive\n\n';
+const UNCLOSED_COMMENT = ': keep-alive\n';
+const KEEPALIVE_EVENT = writeEvent({ type: 'keepalive' }, 'keepalive');
+
+/** How one client departs from what the others need. */
+export interface Quirks {
+  /** A block with no data ends its stream with a JSON error. */
+  failsOnEmptyBlocks?: true;
+  /** Its idle timer counts only events with data. */
+  ignoresComments?: true;
+  /** It sees an error on chat only under `event: error`. */
+  needsNamedErrors?: true;
+  /** It recovers better from a broken connection than from an error event that says so. */
+  prefersDisconnect?: true;
+  /** Inside a stream, the code under which it does what it would have done on the HTTP status. */
+  inBandCode?: (error: ApiError) => string;
+}
+
+/** Our errors that stand for a connection that broke, or is about to. */
+const DISCONNECTS = new Set(['upstream_disconnect', 'upstream_unreachable', 'upstream_empty', 'gateway_shutdown']);
+const FINAL_FOR_CODEX = /^(?:context_length_exceeded|insufficient_quota|usage_not_included)$|policy/;
+
+const CODEX: Quirks = {
+  // It gives up after 300 s without an event, and skips event types that it does not know.
+  ignoresComments: true,
+  // In a stream it retries any code that it does not know, a 400's too, and never `server_is_overloaded`, a 503's.
+  inBandCode({ status, code }) {
+    if (status === 400 && !FINAL_FOR_CODEX.test(code)) return 'invalid_prompt';
+    return code === 'server_is_overloaded' ? 'server_error' : code;
+  },
+};
+
+const CLIENTS: readonly { header: string; pattern: RegExp; quirks: Quirks }[] = [
+  // Before 3.43, openai-go dispatches an event at every blank line.
+  { header: 'user-agent', pattern: /^OpenAI\/Go/, quirks: { failsOnEmptyBlocks: true } },
+  { header: 'user-agent', pattern: /^codex/i, quirks: CODEX },
+  { header: 'originator', pattern: /^codex/i, quirks: CODEX },
+  // After a disconnect Claude Code streams again. After an error event it asks without streaming, so without heartbeats.
+  { header: 'user-agent', pattern: /^claude-cli\//, quirks: { prefersDisconnect: true } },
+  // LangChain4j reads an unnamed error as an empty chunk, and completes the answer.
+  { header: 'user-agent', pattern: /^langchain4j/i, quirks: { needsNamedErrors: true } },
+];
+
+const NONE: Quirks = {};
+
+export function quirksOf(headers: HeaderMap): Quirks {
+  return CLIENTS.find(({ header, pattern }) => pattern.test(headerValue(headers, header) ?? ''))?.quirks ?? NONE;
+}
+
+/** The error with which to end this client's stream. Gives nothing where the connection should be aborted instead. */
+export function inBandError(error: ApiError, quirks: Quirks): ApiError | undefined {
+  if (quirks.prefersDisconnect && DISCONNECTS.has(error.code)) return undefined;
+  const code = quirks.inBandCode?.(error) ?? error.code;
+  return code === error.code ? error : { ...error, code, fields: { ...error.fields, code } };
+}
+
+/** `afterId`: an `id:` line has gone out, after which Python's openai fails on any block with no data. */
+export function heartbeatFor(wire: Wire, quirks: Quirks, afterId = false): ByteString {
+  if (quirks.ignoresComments && wire.name === 'responses') return KEEPALIVE_EVENT;
+  const unclosed = wire.heartbeat === COMMENT_HEARTBEAT && (afterId || quirks.failsOnEmptyBlocks);
+  return unclosed ? UNCLOSED_COMMENT : wire.heartbeat;
+}

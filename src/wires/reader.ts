@@ -1,0 +1,180 @@
+// What the wires' readers share.
+import type { ByteString } from '../core/bytes.ts';
+import { asCount, parseObject, type Json, type JsonObject } from '../json/value.ts';
+import { readFields, type SseFields } from '../sse/fields.ts';
+import { closingFor } from '../sse/framer.ts';
+import { errorIn, stateError } from './stated-error.ts';
+import type { ReaderOptions, Reading, StreamEnd, StreamReader } from './wire.ts';
+
+export const NOTHING: Reading = { output: 'none', text: '' };
+export const PING: Reading = { output: 'none', text: '', role: 'ping' };
+export const MARKER: Reading = { output: 'none', text: '', role: 'marker' };
+/** Only what is known to be preamble may be held, so the rest counts as output. */
+export const UNFAMILIAR: Reading = { output: 'other', text: '', role: 'unknown' };
+export const OTHER: Reading = { output: 'other', text: '' };
+export const FINISH: Reading = { output: 'none', text: '', finishes: true };
+const UNPARSED: Reading = { output: 'other', text: '', role: 'unparsed' };
+
+/** What the four wires share: blocks that are not JSON, and the tallies of a stream. */
+export abstract class BaseReader implements StreamReader {
+  abstract readonly hasFinish: boolean;
+  abstract readonly stoppedNormally: boolean;
+  finishReason: string | undefined;
+  endMarker = false;
+  closing = false;
+  responseId: string | undefined;
+  inputTokens: number | undefined;
+  outputTokens: number | undefined;
+  protected lastOutput: Reading['output'] = 'none';
+  protected sawDone = false;
+  private wentOn = false;
+  private finishIsLast = false;
+  protected options: ReaderOptions;
+
+  constructor(options: ReaderOptions) {
+    this.options = options;
+  }
+
+  read(fields: SseFields, data: JsonObject | undefined): Reading {
+    if (fields.error !== undefined) return missedError(fields.error);
+    const { hasFinish } = this;
+    const reading = data ? this.readData(data, fields) : this.readOther(fields);
+    if (reading.output !== 'none') this.lastOutput = reading.output;
+    // An unknown event, such as a relay's bill, often follows a real finish.
+    if (hasFinish && reading.output !== 'none' && reading.role === undefined) {
+      this.wentOn = true;
+      this.closing = this.finishIsLast = false;
+    }
+    if (reading.finishes) this.finishIsLast = true;
+    if (reading.role === 'marker') this.closing = true;
+    return reading;
+  }
+
+  get finished(): boolean {
+    if (this.hasFinish) return this.finishIsLast || this.hasMarker;
+    // Under `finish_reason: optional` the marker stands in for the finish, but never for the answer itself.
+    return this.hasMarker && this.options.finishOptional && this.sawOutput;
+  }
+
+  get provisional(): boolean {
+    return this.wentOn && !this.hasMarker;
+  }
+
+  restart(finishOptional: boolean): void {
+    this.options = { ...this.options, finishOptional };
+    this.endMarker = this.sawDone = this.closing = false;
+  }
+
+  abstract ending(end: StreamEnd): ByteString;
+
+  protected abstract readData(data: JsonObject, fields: SseFields): Reading;
+
+  /** Relays put `[DONE]` on every wire, and clients stop reading at it. Before the finish it marks a cut. */
+  protected readDone(): Reading {
+    return this.finished ? NOTHING : MARKER;
+  }
+
+  protected get hasMarker(): boolean {
+    return this.endMarker || this.sawDone;
+  }
+
+  protected get sawOutput(): boolean {
+    return this.lastOutput !== 'none';
+  }
+
+  /** Totals are running ones: the last value counts. */
+  protected noteUsage(input: Json | undefined, output: Json | undefined): void {
+    if (typeof input === 'number') this.inputTokens = asCount(input);
+    if (typeof output === 'number') this.outputTokens = asCount(output);
+  }
+
+  private readOther({ event, data, stray }: SseFields): Reading {
+    if (data === undefined) {
+      if (stray === undefined) return PING;
+      return errorIn(parseObject(stray)) ? missedError(stray) : UNPARSED;
+    }
+    const text = data.trim();
+    if (text === DONE) {
+      this.sawDone = true;
+      return this.readDone();
+    }
+    if (event === 'error') return missedError(text);
+    return text === '' || event === 'ping' ? PING : UNPARSED;
+  }
+}
+
+function missedError(text: string): Reading {
+  const document = parseObject(text);
+  return { output: 'none', text: '', error: errorIn(document) ?? stateError(document ?? text), missed: true };
+}
+
+const WEIGHT = { none: 0, reasoning: 1, text: 2, other: 3, tool: 4 };
+
+export function weightier(a: Reading['output'], b: Reading['output']): Reading['output'] {
+  return WEIGHT[b] > WEIGHT[a] ? b : a;
+}
+
+/** Tracks which of an answer's choices have finished. */
+export class Choices {
+  private readonly finished = new Map<number, boolean>();
+  private open = 0;
+
+  get count(): number {
+    return this.finished.size;
+  }
+
+  get allFinished(): boolean {
+    return this.count > 0 && this.open === 0;
+  }
+
+  /** A finish is kept once seen, since later chunks may carry a null reason. */
+  note(index: number, finishes: boolean): void {
+    const known = this.finished.get(index);
+    if (known === true || (known === false && !finishes)) return;
+    this.finished.set(index, finishes);
+    if (!finishes) this.open++;
+    else if (known === false) this.open--;
+  }
+}
+
+/** No API allows more choices; folding the rest together bounds what a stream can make us remember. */
+const LAST_CHOICE = 1024;
+
+export function choiceIndex(choice: JsonObject): number {
+  return Math.min(asCount(choice.index) ?? 0, LAST_CHOICE);
+}
+
+export const DONE = '[DONE]';
+
+export interface ReadBlock {
+  fields: SseFields;
+  data: JsonObject | undefined;
+  reading: Reading;
+}
+
+/** The plain way to read one block, which every shortcut must agree with. */
+export function readBlock(reader: StreamReader, block: ByteString): ReadBlock {
+  const fields = readFields(block);
+  // A failed parse is costly, and every chat stream ends with one that is sure to fail.
+  const data = fields.data === undefined || fields.data === DONE ? undefined : parseObject(fields.data);
+  return { fields, data, reading: reader.read(fields, data) };
+}
+
+const MAY_BE_PING = /ping|keepalive/;
+const PINGS: readonly unknown[] = ['ping', 'keepalive'];
+
+/** Whether a block names itself a ping, on any wire. */
+export function isPingEvent(block: ByteString): boolean {
+  if (!MAY_BE_PING.test(block)) return false;
+  const { event, data = '' } = readFields(block);
+  return PINGS.includes(event) || PINGS.includes(parseObject(data)?.type);
+}
+
+/** An unfinished tail as a closed event if its data is whole, and otherwise nothing. */
+export function closedIfWhole(tail: ByteString): ByteString {
+  const { data, error, stray } = readFields(tail);
+  const payload = error ?? data ?? stray;
+  const whole = payload !== undefined && (payload.trim() === DONE || parseObject(payload) !== undefined);
+  // An `error:` field may be plain text, which is whole once its line has ended.
+  return whole || (error !== undefined && /[\r\n]/.test(tail.slice(-1))) ? tail + closingFor(tail) : '';
+}
