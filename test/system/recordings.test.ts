@@ -12,8 +12,8 @@ const DONE = 'data: [DONE]\n\n';
 const SPLITS = {
   whole: [Infinity],
   bytewise: [1],
-  crumbs: fc.sample(fc.integer({ min: 1, max: 40 }), { seed: 1, numRuns: 97, unbiased: true }),
-  reads: fc.sample(fc.integer({ min: 1, max: 1500 }), { seed: 2, numRuns: 97, unbiased: true }),
+  crumbs: await fc.sample(fc.integer({ min: 1, max: 40 }), { seed: 1, numRuns: 97, unbiased: true }),
+  reads: await fc.sample(fc.integer({ min: 1, max: 1500 }), { seed: 2, numRuns: 97, unbiased: true }),
 };
 
 /** Each piece is an HTTP chunk of its own, which the gateway is handed separately however the network joins them. */
