@@ -11,6 +11,7 @@ commit_after: 15s # send 200 after this long with no output; follows heartbeat w
 cut_notice: "\n\n[generation interrupted]" # shown by chat apps that ignore errors; or off
 pad_json: false # keep slow non-stream calls alive with whitespace
 cors: [] # origins whose pages may call, such as https://app.example.com
+trusted_proxies: [] # addresses and ranges whose X-Forwarded-For is believed
 
 log:
   level: info # debug, info, warn, error or silent

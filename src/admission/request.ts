@@ -4,13 +4,14 @@ import type { ByteString } from '../core/bytes.ts';
 import { gatewayError, type ApiError } from '../core/errors.ts';
 import type { HeaderMap } from '../core/http.ts';
 import { Account, type Ledger } from '../core/ledger.ts';
-import { plainRecord, type ExchangeIdentity, type Outcome } from '../core/record.ts';
+import { plainRecord, type Asker, type ExchangeIdentity, type Outcome } from '../core/record.ts';
 import type { Preferences } from '../exchange/preferences.ts';
 import { ClientConnection, type ConnectionPolicy } from '../relay/client-connection.ts';
 import { Relay, type RelayParts } from '../relay/relay.ts';
 import { respondWithError } from '../relay/sink.ts';
 import type { Broadcast } from '../resume/broadcast.ts';
 import type { Call } from '../wires/call.ts';
+import { askerOf } from './asker.ts';
 import { readBody, sizeRefusal } from './body.ts';
 import type { Caller } from './callers.ts';
 import type { Services, Setup } from './services.ts';
@@ -44,6 +45,8 @@ export class ClientRequest implements ConnectionPolicy {
   broadcast: Broadcast | undefined;
   /** The request has its record, or a relay or follower that will make one. */
   settled = false;
+  /** Read at once, since a socket that has closed no longer tells its address. */
+  private readonly asker: Asker;
 
   constructor(message: IncomingMessage, response: ServerResponse, call: Call, services: Services) {
     this.message = message;
@@ -51,6 +54,7 @@ export class ClientRequest implements ConnectionPolicy {
     this.services = services;
     this.setup = services.setup;
     this.account = new Account(services.ledger);
+    this.asker = askerOf(message.headers, message.socket.remoteAddress, this.setup.proxies);
 
     const { traffic } = services;
     traffic.responses++;
@@ -83,6 +87,7 @@ export class ClientRequest implements ConnectionPolicy {
       wire: wire.name,
       stream,
       model: model ?? null,
+      ...this.asker,
     };
   }
 

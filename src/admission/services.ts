@@ -1,3 +1,4 @@
+import type { BlockList } from 'node:net';
 import type { Ledger } from '../core/ledger.ts';
 import type { LiveExchange, Observer } from '../core/observer.ts';
 import type { Settings, Upstream } from '../core/settings.ts';
@@ -7,6 +8,7 @@ import type { HealthBoard } from '../routing/health.ts';
 import { priorityGroups } from '../routing/order.ts';
 import type { Store } from '../store/index.ts';
 import type { Transport } from '../upstream/transport.ts';
+import { proxyList } from './asker.ts';
 import { Callers } from './callers.ts';
 
 /** Settings, and what is worked out from them once. A request keeps the setup that it began under. */
@@ -15,10 +17,16 @@ export interface Setup {
   /** In priority order. */
   readonly upstreams: readonly Upstream[];
   readonly callers: Callers;
+  readonly proxies: BlockList | undefined;
 }
 
 export function setupFrom(settings: Settings): Setup {
-  return { settings, upstreams: priorityGroups(settings.upstreams).flat(), callers: new Callers(settings.clients) };
+  return {
+    settings,
+    upstreams: priorityGroups(settings.upstreams).flat(),
+    callers: new Callers(settings.clients),
+    proxies: proxyList(settings.trustedProxies),
+  };
 }
 
 /** What all requests share. A reload replaces the setup and nothing else. */

@@ -205,7 +205,7 @@ export class Attempt {
     }
     const { outputs } = joiner;
     answer.pushJoined(joiner.feed(bytes));
-    if (joiner.outputs > outputs) this.clocks.lastOutputAt = now;
+    if (joiner.outputs > outputs) this.clocks.noteOutput(now);
     this.advance(now);
     if (this.verdict) return;
     const { failure } = joiner;

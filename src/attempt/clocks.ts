@@ -6,6 +6,9 @@ const AWAITED = { connect: 'connection', idle: 'data', stall: 'output', first_ou
 type Clock = keyof typeof AWAITED;
 const CLOCKS = Object.keys(AWAITED) as Clock[];
 
+const SHORTEST_PAUSE = 1000;
+const PAUSES_KEPT = 5;
+
 /** One attempt's timeouts. An event only stores the time; deadlines are worked out from these timestamps. */
 export class Clocks {
   readonly startedAt: number;
@@ -15,6 +18,9 @@ export class Clocks {
   lastOutputAt: number;
   /** The longest silence since the body began. */
   maxGap: number | undefined;
+  firstOutputAt: number | undefined;
+  /** The longest times without output since the first, longest first. */
+  pauses: { from: number; length: number }[] | undefined;
   /** `first_output` runs only until the model is at work, and while another upstream is left to try. */
   limitsFirstOutput = false;
   /** When to stop waiting for the rest of a stream that has finished or failed. */
@@ -35,8 +41,18 @@ export class Clocks {
   }
 
   noteOutput(now: number): void {
+    this.notePause(now);
+    this.firstOutputAt ??= now;
     this.lastOutputAt = now;
     this.limitsFirstOutput = false;
+  }
+
+  /** Keeps the time since the last output, if it is among the longest. */
+  notePause(now: number): void {
+    const length = now - this.lastOutputAt;
+    if (length < SHORTEST_PAUSE || this.firstOutputAt === undefined) return;
+    const pauses = [...(this.pauses ?? []), { from: this.lastOutputAt, length }];
+    this.pauses = pauses.sort((a, b) => b.length - a.length).slice(0, PAUSES_KEPT);
   }
 
   /** Starts the `finish` clock if it is not running, or stops it. */

@@ -1,4 +1,4 @@
-import { isIPv6 } from 'node:net';
+import { isIP, isIPv6 } from 'node:net';
 import { unescape } from 'node:querystring';
 import type { Address } from '../core/settings.ts';
 import { BadValue } from './problem.ts';
@@ -26,6 +26,13 @@ export function readOrigin(text: string): string {
   if (!url)
     throw new BadValue('write an origin with no path or wildcard, such as https://app.example.com, or "*" alone');
   return `${url.protocol}//${url.host}`;
+}
+
+/** An IP address, or a range with a prefix length. */
+export function readRange(text: string): string {
+  const [, address = '', prefix = '0'] = /^([^/%]+)(?:\/(\d{1,3}))?$/.exec(text) ?? [];
+  if (isIP(address) !== 0 && Number(prefix) <= (isIPv6(address) ? 128 : 32)) return text;
+  throw new BadValue('write an IP address or a range, such as 127.0.0.1, 10.0.0.0/8 or "fd00::/8"');
 }
 
 export function readRedisUrl(text: string): string {

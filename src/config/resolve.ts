@@ -21,6 +21,7 @@ export function resolveSettings(config: Config, variablesAt: VariablesAt): Setti
     cutNotice: config.cut_notice,
     padJson: config.pad_json,
     cors: config.cors,
+    trustedProxies: config.trusted_proxies,
     log: config.log,
     timeouts: { ...timeouts, client, drain },
     retry: { attempts: config.retry.attempts, maxWait: config.retry.max_wait, blank: config.retry.blank },

@@ -1,6 +1,6 @@
 import * as z from 'zod';
 import { WIRE_NAMES } from '../core/record.ts';
-import { readAddress, readOrigin, readRedisUrl, readUpstreamUrl } from './addresses.ts';
+import { readAddress, readOrigin, readRange, readRedisUrl, readUpstreamUrl } from './addresses.ts';
 import {
   boolean,
   decimal,
@@ -150,6 +150,9 @@ export const configSchema = z.strictObject(
     cors: list(scalar(readOrigin))
       .prefault([])
       .describe('The origins whose web pages may call the gateway, such as `https://app.example.com`; `*` allows all.'),
+    trusted_proxies: list(scalar(readRange))
+      .prefault([])
+      .describe("Addresses and ranges, such as `10.0.0.0/8`, whose `X-Forwarded-For` gives a record's `address`."),
     log: section({
       level: oneOf(['debug', 'info', 'warn', 'error', 'silent'])
         .prefault('info')

@@ -1,4 +1,4 @@
-import type { ExchangeIdentity, ExchangeRecord } from './record.ts';
+import type { AttemptRecord, ExchangeIdentity, ExchangeRecord } from './record.ts';
 
 export interface Logger {
   info(fields: object, message: string): void;
@@ -21,6 +21,11 @@ export interface LiveExchange extends ExchangeIdentity {
   upstream: string | null;
   age_ms: number;
   chars: number;
+  /** How long the attempt in progress has sent no byte, and no output. */
+  silence_ms: number;
+  pause_ms: number;
+  /** Those that have ended. */
+  attempts: AttemptRecord[];
 }
 
 export interface UpstreamHealth {

@@ -24,13 +24,36 @@ export interface CutReport {
   advice: Advice;
 }
 
+/** Who is asking, as far as the request's head tells. */
+export interface Asker {
+  client_request_id: string | null;
+  /** Both from `traceparent`. */
+  trace_id: string | null;
+  parent_span?: { id: string; sampled: boolean };
+  address: string | null;
+  agent: string | null;
+  conversation: string | null;
+  user: string | null;
+}
+
+/** A time without output, after an attempt's first. Like every `start_ms`, it counts from the exchange's start. */
+export interface Pause {
+  start_ms: number;
+  duration_ms: number;
+}
+
 export interface AttemptRecord {
   upstream: string;
   outcome: Outcome;
   /** Why it failed; null when it did not. */
   cause: Cause | null;
   status: number | null;
+  start_ms: number;
   duration_ms: number;
+  /** From the exchange's start. */
+  first_output_ms: number | null;
+  /** The longest few, in order. */
+  pauses?: Pause[];
   upstream_request_id: string | null;
   /** Set on an attempt that asked for the rest of a cut answer. */
   continuation?: true;
@@ -42,7 +65,7 @@ export interface AttemptRecord {
 }
 
 /** One exchange, as it is logged. Metrics, reports and the status page all derive from this. */
-export interface ExchangeRecord extends Partial<CutReport> {
+export interface ExchangeRecord extends Asker, Partial<CutReport> {
   request_id: string;
   client: string | null;
   method: string;
@@ -68,8 +91,11 @@ export interface ExchangeRecord extends Partial<CutReport> {
   silence_ms?: number;
   heartbeats: number;
   unparsed_events: number;
+  /** On every wire, input includes `cached_tokens` and output includes `reasoning_tokens`. */
   input_tokens: number | null;
   output_tokens: number | null;
+  cached_tokens: number | null;
+  reasoning_tokens: number | null;
   /** Whether a second answer was joined to the first. */
   continued: boolean;
   /** On a request that joined a resumable stream: the `request_id` of the exchange that generated it. */
@@ -80,7 +106,7 @@ export interface ExchangeRecord extends Partial<CutReport> {
 /** What is known of an exchange as soon as its request has been read. */
 export type ExchangeIdentity = Pick<
   ExchangeRecord,
-  'request_id' | 'client' | 'method' | 'path' | 'wire' | 'stream' | 'model'
+  'request_id' | 'client' | 'method' | 'path' | 'wire' | 'stream' | 'model' | keyof Asker
 >;
 
 /** The record of an exchange in which nothing more than this happened. */
@@ -93,6 +119,13 @@ export function plainRecord(
   return {
     request_id: identity.request_id,
     client: identity.client,
+    client_request_id: identity.client_request_id,
+    trace_id: identity.trace_id,
+    parent_span: identity.parent_span,
+    address: identity.address,
+    agent: identity.agent,
+    conversation: identity.conversation,
+    user: identity.user,
     method: identity.method,
     path: identity.path,
     wire: identity.wire,
@@ -112,6 +145,8 @@ export function plainRecord(
     unparsed_events: 0,
     input_tokens: null,
     output_tokens: null,
+    cached_tokens: null,
+    reasoning_tokens: null,
     continued: false,
     attempts: [],
   };

@@ -12,6 +12,8 @@ export interface Settings {
   padJson: boolean;
   /** Origins as browsers send them, or `*`. */
   cors: readonly string[];
+  /** Addresses, each with or without a prefix length. */
+  trustedProxies: readonly string[];
   log: { level: LogLevel; samples: boolean };
   timeouts: AttemptTimeouts & { client: number; drain: number };
   retry: { attempts: number; maxWait: number; blank: boolean };

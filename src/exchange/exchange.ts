@@ -177,11 +177,8 @@ export class Exchange {
   }
 
   describe(now: number): LiveExchange {
-    const { request_id, client, method, path, wire, stream, model } = this.plan.record;
-    const upstream = this.attempt?.upstream.name ?? null;
-    const age_ms = Math.round(now - this.recorder.startedAt);
-    const chars = this.answer?.progress.chars ?? 0;
-    return { request_id, client, method, path, wire, stream, model, phase: this.sink.phase, upstream, age_ms, chars };
+    const known = this.recorder.describe(this.attempt, this.blockedSince ?? now, now);
+    return { ...known, phase: this.sink.phase, chars: this.answer?.progress.chars ?? 0 };
   }
 
   // Asking.

@@ -3,6 +3,7 @@ import type { Attempt } from '../attempt/attempt.ts';
 import { Progress } from '../continue/progress.ts';
 import { decodeUtf8, detach } from '../core/bytes.ts';
 import type { Failure } from '../core/failure.ts';
+import type { LiveExchange } from '../core/observer.ts';
 import { asIdentifier, type AttemptRecord, type CutReport, type ExchangeRecord, type Outcome } from '../core/record.ts';
 import { redact } from '../core/secrets.ts';
 import type { AnswerSummary, Usage } from '../wires/wire.ts';
@@ -24,7 +25,7 @@ export class Recorder {
   }
 
   noteOutput(now: number): void {
-    this.record.first_output_ms ??= Math.round(now - this.startedAt);
+    this.record.first_output_ms ??= this.offset(now);
   }
 
   noteAttempt(attempt: Attempt, outcome: Outcome, failure: Failure | undefined, now: number): void {
@@ -37,9 +38,17 @@ export class Recorder {
       outcome,
       cause: failure?.cause ?? null,
       status: attempt.status ?? null,
+      start_ms: this.offset(clocks.startedAt),
       duration_ms: Math.round(now - clocks.startedAt),
+      first_output_ms: clocks.firstOutputAt === undefined ? null : this.offset(clocks.firstOutputAt),
       upstream_request_id: requestId ? redact(requestId, secrets).slice(0, MAX_LOGGED_CHARS) : null,
     };
+    clocks.notePause(now);
+    if (clocks.pauses) {
+      entry.pauses = clocks.pauses
+        .toSorted((a, b) => a.from - b.from)
+        .map(({ from, length }) => ({ start_ms: this.offset(from), duration_ms: Math.round(length) }));
+    }
     record.attempts.push(entry);
     record.upstream = upstream.name;
     if (attempt.joiner) {
@@ -84,9 +93,40 @@ export class Recorder {
   close(outcome: Outcome, lastWriteAt: number, now: number): void {
     const { record } = this;
     record.outcome = outcome;
-    record.duration_ms = Math.round(now - this.startedAt);
+    record.duration_ms = this.offset(now);
     if (outcome === 'client_gone') record.silence_ms = Math.round(now - lastWriteAt);
     else if (outcome === 'complete') record.silence_ms = undefined;
+  }
+
+  /** `readUntil` is now, or when a client that does not read made us stop reading. */
+  describe(attempt: Attempt | undefined, readUntil: number, now: number): Omit<LiveExchange, 'phase' | 'chars'> {
+    const { request_id, client, method, path, wire, stream, model, attempts } = this.record;
+    const { client_request_id, trace_id, address, agent, conversation, user } = this.record;
+    const since = (time = now): number => Math.max(0, Math.round(readUntil - time));
+    return {
+      request_id,
+      client,
+      client_request_id,
+      trace_id,
+      address,
+      agent,
+      conversation,
+      user,
+      method,
+      path,
+      wire,
+      stream,
+      model,
+      upstream: attempt?.upstream.name ?? null,
+      age_ms: this.offset(now),
+      silence_ms: since(attempt?.clocks.lastByteAt),
+      pause_ms: since(attempt?.clocks.lastOutputAt),
+      attempts,
+    };
+  }
+
+  private offset(time: number): number {
+    return Math.round(time - this.startedAt);
   }
 
   private noteAnswer(answer: Usage & { finishReason: string | undefined }, { chars }: Progress): void {

@@ -11,7 +11,15 @@ const IDENTITY = {
 };
 
 export function attemptOf(more = {}) {
-  const usual = { upstream: 'main', outcome: 'complete', cause: null, status: 200, duration_ms: 900 };
+  const usual = {
+    upstream: 'main',
+    outcome: 'complete',
+    cause: null,
+    status: 200,
+    start_ms: 0,
+    duration_ms: 900,
+    first_output_ms: 300,
+  };
   return { ...usual, upstream_request_id: null, ...more };
 }
 
