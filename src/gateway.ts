@@ -43,7 +43,8 @@ export async function startGateway(
     activeExchanges: () => traffic.relays.size,
     activeStreams: () => traffic.streams,
     liveExchanges: (limit) => traffic.oldest(limit),
-    upstreams: () => services.setup.settings.upstreams.map(({ name }) => health.of(name).summary(name)),
+    upstreams: () =>
+      services.setup.settings.upstreams.map(({ name }) => health.of(name).summary(name, performance.now())),
     bufferedBytes: () => ledger.used,
   };
   const telemetry = createTelemetry({ settings, vitals, logTo: options.logTo });

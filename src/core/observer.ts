@@ -28,11 +28,22 @@ export interface LiveExchange extends ExchangeIdentity {
   attempts: AttemptRecord[];
 }
 
-export interface UpstreamHealth {
+export interface HealthState {
+  /** `unknown`: it has not answered yet, or has had no traffic since it failed. */
+  state: 'up' | 'down' | 'unknown';
+  /** When it came up or failed, in epoch milliseconds; null before either. */
+  since: number | null;
+  /** The `reason` of the failure behind the state, as in the log; null if there is none. */
+  reason: string | null;
+}
+
+export interface UpstreamHealth extends HealthState {
   name: string;
+  /** False only while its state is `down`. */
   up: boolean;
-  /** The models whose breaker is open. */
+  /** The models whose breaker is open, by name and with their state. */
   open_models: string[];
+  models: (HealthState & { model: string })[];
 }
 
 /** The gateway's present state, read on demand by a scrape or the status page. */
