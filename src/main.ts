@@ -42,12 +42,12 @@ async function main(args: string[]): Promise<number> {
   process.exit(code);
 }
 
-async function serveDemo({ file, overrides = [] }: Sources): Promise<number> {
+async function serveDemo({ file, rescue, overrides = [] }: Sources): Promise<number> {
   const { DEMO_CONFIG, demoGuide, startDemoUpstream } = await import('./commands/demo/index.ts');
   const upstream = await startDemoUpstream();
   const own = [...overrides.filter(({ key }) => key !== 'upstreams'), upstreamsAt([upstream.url], '--demo')];
   try {
-    return await serve({ defaults: DEMO_CONFIG, file, overrides: own }, (gateway) => {
+    return await serve({ defaults: DEMO_CONFIG, rescue, file, overrides: own }, (gateway) => {
       console.error(demoGuide(gateway.url, gateway.adminUrl));
     });
   } finally {
@@ -72,6 +72,8 @@ async function serve(sources: Sources, onListening?: (gateway: Gateway) => void)
     throw line === undefined ? error : new ConfigError([line]);
   });
   gateway.log.info({ url: gateway.url, admin: gateway.adminUrl, upstreams: namesOf(settings) }, 'listening');
+  const keys = settings.overridesRescue;
+  if (keys) gateway.log.warn({ keys }, `the config file wins over --rescue for ${keys.join(', ')}`);
   onListening?.(gateway);
   await stopped;
   return 0;

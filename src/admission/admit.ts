@@ -3,10 +3,11 @@ import { Continuation } from '../continue/continuation.ts';
 import { gatewayError, overloaded, type ApiError } from '../core/errors.ts';
 import { headerValue } from '../core/http.ts';
 import { plainRecord } from '../core/record.ts';
+import { isHeld } from '../exchange/hold.ts';
 import { preferencesOf } from '../exchange/preferences.ts';
 import { probeSetupFor } from '../probe/upstream.ts';
 import { followOrStop, RESUME_HEADER, startOrJoin, STREAM_PATH, streamIdIn, ticketHolder } from '../resume/requests.ts';
-import { Affinity } from '../routing/affinity.ts';
+import { Affinity, type Placement } from '../routing/affinity.ts';
 import { Route } from '../routing/route.ts';
 import { attachBody, identify, isModelCall } from '../wires/call.ts';
 import { pathProblem, splitTarget } from '../wires/paths.ts';
@@ -105,7 +106,7 @@ async function admit(request: ClientRequest, badPath?: string, streamId?: string
   const needsPins = setup.upstreams.length > 1 || call.responseId !== undefined || (mayContinue && call.wire.storage);
   const affinity =
     needsPins && !probe ? new Affinity(call, eligible, store.pins, request.clientName, request.id) : undefined;
-  const placement = affinity
+  const placement: Placement | ApiError = affinity
     ? withinOneProvider(await affinity.place(), call, caller)
     : { upstreams: eligible, bound: false };
   if ('code' in placement) return placement;
@@ -121,14 +122,29 @@ async function admit(request: ClientRequest, badPath?: string, streamId?: string
   const readsAnswer = isModelCall(call);
   const uploads = !readsAnswer && (headers['transfer-encoding'] !== undefined || Number(headers['content-length']) > 0);
   if (uploads) request.awaitUpload();
-  const { upstreams, bound } = placement;
+  const { upstreams, bound, demoted } = placement;
   const endpoint = readsAnswer ? `${call.wire.name} ${call.kind}` : undefined;
   const repeatable = call.repeatable && !uploads;
-  const route = new Route({ upstreams, bound, model: call.model, endpoint, repeatable }, settings.retry, health);
+  const route = new Route(
+    { upstreams, bound, demoted, model: call.model, endpoint, repeatable },
+    settings.retry,
+    health,
+  );
   const record = plainRecord(request.identity(), 499, 'client_gone', 0);
   const { account } = request;
+  const holds = !probe && isHeld(call, preferences.hold ?? client?.hold ?? settings.hold);
   request.startRelay({
-    plan: { record, call, settings, preferences, route, continuation, clientSecrets: caller.credentials, account },
+    plan: {
+      record,
+      call,
+      settings,
+      preferences,
+      route,
+      holds,
+      continuation,
+      clientSecrets: caller.credentials,
+      account,
+    },
     incoming: {
       method: call.method,
       headers,

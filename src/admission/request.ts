@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { ByteString } from '../core/bytes.ts';
-import { gatewayError, type ApiError } from '../core/errors.ts';
+import { gatewayError, withRequestId, type ApiError } from '../core/errors.ts';
 import type { HeaderMap } from '../core/http.ts';
 import { Account, type Ledger } from '../core/ledger.ts';
 import { plainRecord, type Asker, type ExchangeIdentity, type Outcome } from '../core/record.ts';
@@ -137,7 +137,7 @@ export class ClientRequest implements ConnectionPolicy {
     if (!this.settled) this.broadcast?.refuse(error, outcome);
     if (!this.settle(error.status, outcome, error.code)) return;
     const { message } = this;
-    respondWithError(this.connection, this.call.dialect, error);
+    respondWithError(this.connection, this.call.dialect, withRequestId(error, this.id));
     if (message.complete) return;
     message.removeAllListeners('data').resume();
     setTimeout(() => message.complete || message.socket.destroy(), LINGER).unref();

@@ -5,9 +5,11 @@ import type { StatedError } from '../core/failure.ts';
 import { redact } from '../core/secrets.ts';
 import type { JsonObject } from '../json/value.ts';
 import { Framer, type Run } from '../sse/framer.ts';
+import type { Quirks } from '../wires/clients.ts';
 import { closedIfWhole, readBlock } from '../wires/reader.ts';
 import { capturedText, knownShape, learnShape, type Shape } from '../wires/shapes.ts';
 import { numberedAfter } from '../wires/stated-error.ts';
+import { hasOutsideEffect } from '../wires/tools.ts';
 import type { ReaderOptions, Reading, StreamEnd, StreamReader, Wire } from '../wires/wire.ts';
 
 /** Why reading stopped. An `early_marker` came with no finish before it, or after an error. */
@@ -23,6 +25,7 @@ export interface AnswerSource {
 
 export interface AnswerOptions extends AnswerSource, ReaderOptions {
   wire: Wire;
+  quirks: Quirks;
   maxEventBytes: number;
   /** Open at the first event, preamble or not. */
   opensAtOnce: boolean;
@@ -47,6 +50,10 @@ export class AnswerStream {
   outputs = 0;
   dataEvents = 0;
   unparsed = 0;
+  /** The last event was a piece of text or of tool arguments, and the next should follow soon. */
+  isMidOutput = false;
+  /** The provider has run a tool that must not run twice. */
+  hasOutsideEffect = false;
   sawId = false;
   markerSent = false;
   /** The upstream's first error, and whether an event has gone out that makes SDKs raise. */
@@ -56,6 +63,8 @@ export class AnswerStream {
   private readonly options: AnswerOptions;
   private framer = new Framer();
   private readonly ready = new Pieces();
+  /** The events from the first tool call on, while they wait for the finish; see `Quirks.runsCallsEarly`. */
+  private calls: Pieces | undefined;
   private preambleEvents = 0;
   private heldMarker: ByteString | undefined;
   private heldError: { block: ByteString; reading: Reading; overtakenBy?: ByteString } | undefined;
@@ -72,7 +81,9 @@ export class AnswerStream {
 
   /** A transcript's text takes up to two bytes a character. */
   get heldBytes(): number {
-    return this.ready.length + this.framer.tailLength + 2 * (this.transcript?.text.length ?? 0);
+    return (
+      this.ready.length + (this.calls?.length ?? 0) + this.framer.tailLength + 2 * (this.transcript?.text.length ?? 0)
+    );
   }
 
   push(bytes: ByteString): void {
@@ -138,7 +149,7 @@ export class AnswerStream {
   releaseError(): void {
     const held = this.heldError;
     if (!held) return;
-    this.heldError = undefined;
+    this.heldError = this.calls = undefined;
     this.error = held.reading.error;
     const block = numberedAfter(held.overtakenBy ?? '', held.block);
     if (block !== held.block) {
@@ -152,6 +163,7 @@ export class AnswerStream {
   /** What is left to send, and then the bytes that close the stream. */
   close(end: StreamEnd): ByteString {
     this.settle();
+    if (!end.error) this.ready.add(this.calls?.take() ?? '');
     end.raised = this.raised;
     end.heldMarker = this.heldMarker;
     return this.take() + this.reader.ending(end);
@@ -168,7 +180,7 @@ export class AnswerStream {
   private skip({ bytes, last, count, captured }: Run): void {
     // As a slice it would keep the whole read alive through a pause.
     this.skipped = count > 1 ? detach(last) : last;
-    this.ready.add(bytes);
+    (this.calls ?? this.ready).add(bytes);
     this.outputs += count;
     this.dataEvents += count;
     if (captured === '') return;
@@ -190,7 +202,15 @@ export class AnswerStream {
       this.heldError = { block: redact(block, this.options.secrets), reading };
       return 'error';
     }
+    const { output, role, plain } = reading;
+    const { wire, quirks } = this.options;
+    if (output === 'tool' && quirks.runsCallsEarly && !this.error) this.calls ??= new Pieces();
     this.pass(block, reading);
+    this.releaseCalls();
+    if (role !== 'ping')
+      this.isMidOutput =
+        output === 'text' || (output === 'tool' && wire.streamsArguments === true && plain !== undefined);
+    if (data && (output === 'tool' || output === 'other')) this.hasOutsideEffect ||= hasOutsideEffect(data);
     if (data) this.transcript?.observe(data, reading.text);
     if (data && reading.plain) this.shape = this.shapeOf(block, data, reading.plain);
 
@@ -208,15 +228,24 @@ export class AnswerStream {
     }
     this.heldMarker = undefined;
     this.markerSent = true;
+    this.releaseCalls();
     this.ready.add(block);
     return undefined;
+  }
+
+  private releaseCalls(): void {
+    if (!this.calls || !this.reader.finished) return;
+    this.ready.add(this.calls.take());
+    this.calls = undefined;
   }
 
   private pass(block: ByteString, { output, text, role, error, missed }: Reading): void {
     // A model's output is never edited: a dummy key such as `ollama` is also a word.
     const isAnswer = error === undefined && output !== 'none' && role === undefined;
     const repeatsAnswer = error === undefined && output === 'none' && role === undefined && this.outputs > 0;
-    this.ready.add(isAnswer || repeatsAnswer ? block : redact(block, this.options.secrets));
+    const { secrets, quirks } = this.options;
+    const safe = isAnswer || repeatsAnswer ? block : redact(block, secrets);
+    (this.calls ?? this.ready).add(error && quirks.replacedCode ? safe.replaceAll(...quirks.replacedCode) : safe);
     this.raised ||= error !== undefined && !missed;
     if (role !== 'ping') this.dataEvents++;
     if (role === 'unparsed') this.unparsed++;

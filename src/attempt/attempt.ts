@@ -6,6 +6,7 @@ import { headerValue, type HeaderMap } from '../core/http.ts';
 import type { Phase } from '../core/observer.ts';
 import type { Settings, Upstream } from '../core/settings.ts';
 import { wireOfEvents, type Call } from '../wires/call.ts';
+import type { Quirks } from '../wires/clients.ts';
 import { AnswerStream, type AnswerSource, type Stop } from './answer-stream.ts';
 import { kindByHead, UpstreamBody } from './body.ts';
 import { Clocks } from './clocks.ts';
@@ -16,6 +17,7 @@ export interface AttemptPlan {
   call: Call;
   settings: Settings;
   outgoing: Outgoing;
+  quirks: Quirks;
   /** The client's own limit on silence. */
   idleLimit: number;
   /** What the client has been promised so far. */
@@ -60,6 +62,7 @@ export class Attempt {
   private readonly call: Call;
   private readonly settings: Settings;
   private readonly client: AttemptPlan['client'];
+  private readonly quirks: Quirks;
   private readonly source: AnswerSource;
   private readonly transcript: Transcript | undefined;
   private bodyOver = false;
@@ -70,6 +73,7 @@ export class Attempt {
     this.call = plan.call;
     this.settings = plan.settings;
     this.client = plan.client;
+    this.quirks = plan.quirks;
     this.transcript = plan.transcript;
     this.joiner = plan.joiner;
     this.clocks = new Clocks(upstream.timeouts, plan.idleLimit, now);
@@ -186,6 +190,7 @@ export class Attempt {
     const { call, source } = this;
     return (this.answer ??= new AnswerStream({
       wire: wireOfEvents(call),
+      quirks: this.quirks,
       choices: call.choices,
       finishOptional: source.finishOptional,
       secrets: source.secrets,
@@ -220,6 +225,7 @@ export class Attempt {
     const stop = answer.advance();
     if (answer.outputs > outputs || answer.opened !== opened) this.noteOutput(now);
     if (stop) return this.stopAt(stop, answer);
+    this.clocks.limitsGap = this.gaveOutput && answer.isMidOutput && !reader.finished;
     const isClosing = reader.closing && reader.finished;
     this.clocks.awaitEnd(isClosing || answer.error !== undefined, now);
     // An answer with no output waits for its verdict, and its end marker is the last thing to wait for.

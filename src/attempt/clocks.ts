@@ -2,7 +2,7 @@ import { foundFailure, type Failure } from '../core/failure.ts';
 import type { AttemptTimeouts } from '../core/settings.ts';
 
 /** Each timeout that fails an attempt, and what it waits for. */
-const AWAITED = { connect: 'connection', idle: 'data', stall: 'output', first_output: 'output' } as const;
+const AWAITED = { connect: 'connection', idle: 'data', gap: 'data', stall: 'output', first_output: 'output' } as const;
 type Clock = keyof typeof AWAITED;
 const CLOCKS = Object.keys(AWAITED) as Clock[];
 
@@ -21,8 +21,12 @@ export class Clocks {
   firstOutputAt: number | undefined;
   /** The longest times without output since the first, longest first. */
   pauses: { from: number; length: number }[] | undefined;
-  /** `first_output` runs only until the model is at work, and while another upstream is left to try. */
+  /** The model has shown that it is at work, by output or by starting to think. */
+  isAtWork = false;
+  /** `first_output` runs only while another upstream is left to try. */
   limitsFirstOutput = false;
+  /** `gap` runs only in the middle of output, and while another attempt is left to make. */
+  limitsGap = false;
   /** When to stop waiting for the rest of a stream that has finished or failed. */
   finishBy = Infinity;
   private readonly timeouts: AttemptTimeouts;
@@ -44,7 +48,7 @@ export class Clocks {
     this.notePause(now);
     this.firstOutputAt ??= now;
     this.lastOutputAt = now;
-    this.limitsFirstOutput = false;
+    this.isAtWork = true;
   }
 
   /** Keeps the time since the last output, if it is among the longest. */
@@ -85,7 +89,7 @@ export class Clocks {
   }
 
   private startOf(clock: Clock): number {
-    if (clock === 'idle') return this.lastByteAt;
+    if (clock === 'idle' || clock === 'gap') return this.lastByteAt;
     return clock === 'stall' ? this.lastOutputAt : this.startedAt;
   }
 
@@ -95,11 +99,13 @@ export class Clocks {
         return this.connected ? Infinity : this.timeouts.connect;
       case 'idle':
         return this.idleLimit;
+      case 'gap':
+        return this.limitsGap ? this.timeouts.gap : Infinity;
       case 'stall':
         // Silence is for `idle` to end, however the two are set.
         return this.lastByteAt > this.lastOutputAt ? this.timeouts.stall : Infinity;
       case 'first_output':
-        return this.limitsFirstOutput ? this.timeouts.firstOutput : Infinity;
+        return this.limitsFirstOutput && !this.isAtWork ? this.timeouts.firstOutput : Infinity;
     }
   }
 }

@@ -21,13 +21,14 @@ Flags:
   --listen HOST:PORT  Where apps connect (default 127.0.0.1:8080)
   --admin HOST:PORT   Where /metrics and the status page are, or off (default 127.0.0.1:9464)
   --cors ORIGIN       Let pages from this origin call the gateway. Repeat it to add more
+  --rescue            Repair cut answers: hold those that may call tools and ask again, and continue plain text
   -c, --config FILE   The YAML file to read
   --demo              Use the built-in upstream
   -h, --help          Print this
   -v, --version       Print the version
 
 Variables (a flag beats its variable, and either beats the file):
-  STREAMWARD_UPSTREAM, STREAMWARD_LISTEN, STREAMWARD_ADMIN, STREAMWARD_CORS, STREAMWARD_CONFIG
+  STREAMWARD_UPSTREAM, STREAMWARD_LISTEN, STREAMWARD_ADMIN, STREAMWARD_CORS, STREAMWARD_RESCUE, STREAMWARD_CONFIG
 
 Signals:
   SIGHUP              Reload the file; live streams go on
@@ -39,6 +40,7 @@ export const FLAGS = {
   admin: { type: 'string' },
   cors: { type: 'string', multiple: true },
   config: { type: 'string', short: 'c' },
+  rescue: { type: 'boolean' },
   demo: { type: 'boolean' },
   help: { type: 'boolean', short: 'h' },
   version: { type: 'boolean', short: 'v' },
@@ -84,7 +86,9 @@ export function sourcesOf(flags: Flags, env: Environment): Sources {
   if (file === undefined && !upstream && !flags.demo) {
     throw new UsageError('no upstream given; try --upstream https://api.openai.com/v1, --config FILE or --demo');
   }
-  return { file, overrides };
+  const rescue = env.STREAMWARD_RESCUE?.trim() || 'off';
+  if (!/^(1|true|yes|on|0|false|no|off)$/i.test(rescue)) throw new UsageError('STREAMWARD_RESCUE: write 1 or 0');
+  return { file, overrides, rescue: flags.rescue ?? /^(1|true|yes|on)$/i.test(rescue) };
 }
 
 /** Upstreams named on the command line are mirrors of one another, so each gets the client's own key. */

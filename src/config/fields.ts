@@ -58,12 +58,14 @@ export function integer(minimum: number, maximum: number) {
   return scalar(read, { type: 'integer', minimum, maximum });
 }
 
-export function decimal(maximum: number) {
+/** `off` is Infinity. */
+export function decimal(maximum: number, allows: { off?: boolean } = {}) {
   const read = (value: string) => {
+    if (allows.off && OFF.test(value)) return Infinity;
     if (/^(\d+(\.\d*)?|\.\d+)$/.test(value) && Number(value) > 0 && Number(value) <= maximum) return Number(value);
-    throw new BadValue(`write a number above 0 and up to ${maximum}, such as 0.5`);
+    throw new BadValue(`write a number above 0 and up to ${maximum}, such as 0.5${allows.off ? ', or off' : ''}`);
   };
-  return scalar(read, { type: 'number', exclusiveMinimum: 0, maximum });
+  return scalar(read, { type: 'number', exclusiveMinimum: 0, maximum }, ...(allows.off ? [{ enum: ['off'] }] : []));
 }
 
 /** Milliseconds; `off` is Infinity. */

@@ -17,9 +17,13 @@ export interface Override {
 /** From the weakest to the strongest. */
 export interface Sources {
   defaults?: Readonly<Record<string, unknown>>;
+  rescue?: boolean;
   file?: string;
   overrides?: readonly Override[];
 }
+
+/** What `--rescue` stands for. */
+const RESCUE = { hold: 'tools', continue: { enabled: true, below: 'off', times: 2 }, timeouts: { gap: '90s' } };
 
 interface Place {
   line: number;
@@ -36,12 +40,13 @@ export async function loadSettings(sources: Sources, env: Environment = process.
   // Without a file, start-up need not load the YAML parser.
   const file = sources.file === undefined ? undefined : (await import('./file.ts')).readConfigFile(sources.file);
   const overrides = sources.overrides ?? [];
-  const written = file?.value ?? {};
+  const overridesRescue: string[] = [];
+  const written = sources.rescue ? layOver(RESCUE, file?.value ?? {}, [], overridesRescue) : (file?.value ?? {});
   const raw = isMapping(written)
     ? { ...sources.defaults, ...written, ...Object.fromEntries(overrides.map(({ key, value }) => [key, value])) }
     : written;
 
-  return check(raw, env, (path) => {
+  const settings = check(raw, env, (path) => {
     const override = overrides.find(({ key }) => key === path[0]);
     if (override) {
       const [, index] = path;
@@ -51,6 +56,19 @@ export async function loadSettings(sources: Sources, env: Environment = process.
     const line = file?.lineOf(path) ?? 0;
     return { line, labels: [file ? `${file.name}:${line}` : '', formatPath(path)] };
   });
+  return overridesRescue.length > 0 ? { ...settings, overridesRescue } : settings;
+}
+
+/** Lays what the file has over a preset, leaf by leaf, and adds to `won` each key whose value it changes. */
+function layOver(preset: unknown, written: unknown, path: KeyPath, won: string[]): unknown {
+  if (written === undefined || (written === null && isMapping(preset))) return preset;
+  if (isMapping(preset) && isMapping(written)) {
+    const laid = Object.keys(preset).map((key) => [key, layOver(preset[key], written[key], [...path, key], won)]);
+    return { ...written, ...Object.fromEntries(laid) };
+  }
+  if (JSON.stringify(written).replaceAll('"', '') !== JSON.stringify(preset).replaceAll('"', ''))
+    won.push(formatPath(path));
+  return written;
 }
 
 function check(raw: unknown, env: Environment, locate: (path: KeyPath) => Place): Settings {

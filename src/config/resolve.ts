@@ -20,6 +20,9 @@ export function resolveSettings(config: Config, variablesAt: VariablesAt): Setti
     commitAfter: config.commit_after ?? config.heartbeat,
     cutNotice: config.cut_notice,
     padJson: config.pad_json,
+    hold: config.hold,
+    holdFor: config.hold_for,
+    hedge: config.hedge,
     cors: config.cors,
     trustedProxies: config.trusted_proxies,
     log: config.log,
@@ -92,6 +95,7 @@ function resolveUpstream(
       idle: timeouts.idle ?? shared.idle,
       stall: timeouts.stall ?? shared.stall,
       firstOutput: timeouts.first_output ?? shared.firstOutput,
+      gap: timeouts.gap ?? shared.gap,
       finish: timeouts.finish ?? shared.finish,
     },
   };
@@ -105,6 +109,7 @@ function resolveClient(config: Extract<Config['clients'], unknown[]>[number]): C
     paths: config.paths,
     requestsPerMinute: config.requests_per_minute,
     maxStreams: config.max_streams,
+    hold: config.hold,
   };
 }
 

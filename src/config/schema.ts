@@ -1,5 +1,6 @@
 import * as z from 'zod';
 import { WIRE_NAMES } from '../core/record.ts';
+import { HOLD_MODES } from '../core/settings.ts';
 import { readAddress, readOrigin, readRange, readRedisUrl, readUpstreamUrl } from './addresses.ts';
 import {
   boolean,
@@ -25,6 +26,7 @@ const LONGEST_STRING_MIB = 500;
 const MOST = 1_000_000_000;
 
 const clock = duration({ off: true });
+const holdMode = oneOf(HOLD_MODES);
 const address = { type: ['string', 'integer'] } satisfies z.core.JSONSchema.JSONSchema;
 const models = list(text, 'an empty list matches no model; name some, or remove the key to allow all');
 
@@ -100,6 +102,7 @@ const upstream = z.strictObject(
       idle: clock.optional().describe('Replaces `timeouts.idle` for this upstream.'),
       stall: clock.optional().describe('Replaces `timeouts.stall` for this upstream.'),
       first_output: clock.optional().describe('Replaces `timeouts.first_output` for this upstream.'),
+      gap: clock.optional().describe('Replaces `timeouts.gap` for this upstream.'),
       finish: clock.optional().describe('Replaces `timeouts.finish` for this upstream.'),
     }).describe("This upstream's own clocks."),
   },
@@ -114,6 +117,7 @@ const client = z.strictObject(
     paths: list(pathGlob)
       .prefault([])
       .describe('Other paths (files, batches, administration) that it may reach under a secret, such as `/v1/files*`.'),
+    hold: holdMode.optional().describe('Replaces `hold` for this client.'),
     requests_per_minute: integer(1, MOST).optional().describe('More than this get a 429. Left out, there is no limit.'),
     max_streams: integer(1, MOST)
       .optional()
@@ -147,6 +151,15 @@ export const configSchema = z.strictObject(
       .describe(
         'Keep a slow non-stream call alive with leading whitespace. A later failure then aborts the connection.',
       ),
+    hold: holdMode
+      .prefault('off')
+      .describe(
+        'Keep an answer back until it is whole, so that a cut one is asked again unseen: `off`, `tools` (requests that offer tools) or `all`.',
+      ),
+    hold_for: clock.prefault('4m').describe('How long after its request a held answer is released, whole or not.'),
+    hedge: clock
+      .prefault('off')
+      .describe('With no output by then, ask the next upstream too. At most a tenth of requests are hedged.'),
     cors: list(scalar(readOrigin))
       .prefault([])
       .describe('The origins whose web pages may call the gateway, such as `https://app.example.com`; `*` allows all.'),
@@ -172,6 +185,11 @@ export const configSchema = z.strictObject(
       first_output: clock
         .prefault('off')
         .describe('Until the first output. It applies only while another upstream is left to try.'),
+      gap: clock
+        .prefault('off')
+        .describe(
+          'With no byte in the middle of text or tool arguments. It applies only while the answer can be asked again or continued.',
+        ),
       finish: clock.prefault('10s').describe("From an answer's finish to the end of the upstream's body."),
       client: clock.prefault('120s').describe('For a client that neither reads nor finishes its upload.'),
       drain: duration({ zero: true, off: true })
@@ -191,7 +209,9 @@ export const configSchema = z.strictObject(
       enabled: boolean()
         .prefault(false)
         .describe('Ask for the rest of a cut answer, inside the same response. Each such request is billed.'),
-      below: decimal(1).prefault(0.3).describe('Continue only while `progress` is under this.'),
+      below: decimal(1, { off: true })
+        .prefault(0.3)
+        .describe('Continue only while `progress` is under this; `off` is no limit.'),
       times: integer(1, 100)
         .prefault(1)
         .describe('How often one answer may be continued, apart from `retry.attempts`.'),

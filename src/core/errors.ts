@@ -45,10 +45,25 @@ const STATUS = {
 
 export type ErrorCode = keyof typeof STATUS;
 
+/** Some agents retry on these words alone. */
+const WORDS: Readonly<Partial<Record<ErrorCode, string>>> = {
+  upstream_disconnect: 'connection lost: ',
+  upstream_empty: 'connection lost: ',
+  upstream_unreachable: 'connection lost: ',
+  stream_lost: 'connection lost: ',
+  gateway_shutdown: 'connection lost: ',
+  upstream_timeout: 'stream timeout: ',
+};
+
 /** The message begins with the code, since some wires have no field for one. */
 export function gatewayError(code: ErrorCode, detail: string, retryAfterMs?: number): ApiError {
   const type = code.startsWith('upstream_') ? 'upstream_error' : undefined;
-  return { status: STATUS[code], type, code, message: `${code}: ${detail}`, retryAfterMs };
+  return { status: STATUS[code], type, code, message: `${code}: ${WORDS[code] ?? ''}${detail}`, retryAfterMs };
+}
+
+/** Agents show their users only the message, and the id is how an operator finds the record. */
+export function withRequestId(error: ApiError, requestId: string): ApiError {
+  return { ...error, message: `${error.message} (request ${requestId})` };
 }
 
 export function overloaded(setting: string): ApiError {

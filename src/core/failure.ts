@@ -37,6 +37,7 @@ const VERDICTS = {
   idle_timeout: TIMEOUT,
   stall_timeout: TIMEOUT,
   first_output_timeout: TIMEOUT,
+  gap_timeout: TIMEOUT,
   too_large: { code: 'upstream_event_too_large', outcome: 'upstream_error', retry: 'elsewhere', blamed: false },
   bad_seam: { code: 'upstream_failed', outcome: 'upstream_error', retry: 'anywhere', blamed: false },
   overloaded: { code: 'gateway_overloaded', outcome: 'rejected', retry: 'never', blamed: false },

@@ -32,6 +32,11 @@ export class Account {
     this.ledger = ledger;
   }
 
+  /** The ledger has no room for new work, so whatever is held by choice should be let go. */
+  get isShort(): boolean {
+    return !this.ledger.admits(0);
+  }
+
   /** States what is held now. False means that the holder grew past the limit and must let go. */
   hold(bytes: number): boolean {
     const growth = bytes - this.held;

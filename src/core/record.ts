@@ -57,6 +57,8 @@ export interface AttemptRecord {
   upstream_request_id: string | null;
   /** Set on an attempt that asked for the rest of a cut answer. */
   continuation?: true;
+  /** Set on an attempt whose output the client never saw: it was held and cut, or it lost a hedge. */
+  discarded?: true;
   /** `reason` is our name for the kind of failure. An upstream's own `message` is kept only with `log.samples`. */
   error?: { type: string | null; code: string | null; reason?: string; message?: string };
   /** Both only with `log.samples`. The first is the start of a body that was neither SSE nor JSON. */
@@ -98,6 +100,15 @@ export interface ExchangeRecord extends Asker, Partial<CutReport> {
   reasoning_tokens: number | null;
   /** Whether a second answer was joined to the first. */
   continued: boolean;
+  /** How long output was kept back under `hold`. */
+  held_ms?: number;
+  /** These three come together. The token counts are estimates where an upstream gave none. */
+  discarded_attempts?: number;
+  discarded_input_tokens?: number;
+  discarded_output_tokens?: number;
+  /** The answer was cut after output, and the client got a whole one all the same. */
+  rescued?: true;
+  hedged?: true;
   /** On a request that joined a resumable stream: the `request_id` of the exchange that generated it. */
   follows?: string;
   attempts: AttemptRecord[];

@@ -10,6 +10,11 @@ export interface Settings {
   /** Absent when `cut_notice: off`. */
   cutNotice: string | undefined;
   padJson: boolean;
+  hold: HoldMode;
+  holdFor: number;
+  hedge: number;
+  /** The keys in the file that win over `--rescue`. */
+  overridesRescue?: readonly string[];
   /** Origins as browsers send them, or `*`. */
   cors: readonly string[];
   /** Addresses, each with or without a prefix length. */
@@ -27,6 +32,9 @@ export interface Settings {
   clients: readonly Client[] | 'open' | undefined;
 }
 
+export const HOLD_MODES = ['off', 'tools', 'all'] as const;
+export type HoldMode = (typeof HOLD_MODES)[number];
+
 export interface Address {
   host: string;
   port: number;
@@ -39,6 +47,7 @@ export interface AttemptTimeouts {
   idle: number;
   stall: number;
   firstOutput: number;
+  gap: number;
   finish: number;
 }
 
@@ -84,4 +93,5 @@ export interface Client {
   paths: readonly string[];
   requestsPerMinute: number | undefined;
   maxStreams: number | undefined;
+  hold: HoldMode | undefined;
 }

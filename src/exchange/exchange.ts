@@ -12,6 +12,7 @@ import type { CutReport, ExchangeRecord, Outcome } from '../core/record.ts';
 import type { Settings, Upstream } from '../core/settings.ts';
 import type { NextAttempt, Route } from '../routing/route.ts';
 import { wireOfEvents, type Call } from '../wires/call.ts';
+import { Hold } from './hold.ts';
 import type { Preferences } from './preferences.ts';
 import { Recorder } from './recorder.ts';
 
@@ -23,6 +24,7 @@ export interface ExchangePlan {
   settings: Settings;
   preferences: Preferences;
   route: Route;
+  holds: boolean;
   continuation: Continuation | undefined;
   /** The client's own credentials, to keep out of the record. */
   clientSecrets: readonly string[];
@@ -58,6 +60,8 @@ export interface ExchangeHost {
   wakeAt(time: number): void;
   /** This upstream's answer is the one that the client gets. */
   served(upstream: Upstream, responseId: string | undefined): void;
+  /** This upstream failed in mid-answer. */
+  cutBy(upstream: Upstream): void;
   /** The answer that the client knows as `shownId` is whole only at this upstream, under `storedId`. */
   joined(upstream: Upstream, shownId: string, storedId: string): void;
   ended(): void;
@@ -69,7 +73,7 @@ const SMALL_HOLDING = 64 * 1024;
 const EMPTY_STREAM: readonly Cause[] = ['disconnect', 'no_finish', 'bad_body', 'blank'];
 
 /**
- * The policy for one client request: whether to forward what an attempt has, ask again, or end.
+ * The policy for one client request: whether to forward what an attempt has, hold it, ask again, or end.
  *
  *     holding --> waiting --> flowing --> ended
  *
@@ -83,6 +87,11 @@ export class Exchange {
   private readonly recorder: Recorder;
 
   private attempt: Attempt | undefined;
+  /** A second attempt that runs beside the first until either gives output. */
+  private hedge: Attempt | undefined;
+  private hedgeAt: number;
+  /** Present until the answer is released. */
+  private hold: Hold | undefined;
   /** An attempt that waits for its time. */
   private next: NextAttempt | undefined;
   /** The latest attempt to have given output. */
@@ -95,6 +104,8 @@ export class Exchange {
   private firstFailure: Failure | undefined;
   /** What cut the answer. Whatever else fails afterwards, this is what the client is told. */
   private cut: Failure | undefined;
+  private wasCut = false;
+  private gapFired = false;
   private retriedBlank = false;
   private sawEmptyStream = false;
   private blockedSince: number | undefined;
@@ -104,6 +115,8 @@ export class Exchange {
     this.host = host;
     this.sink = sink;
     this.recorder = new Recorder(plan.record, plan.clientSecrets, now);
+    this.hedgeAt = now + plan.settings.hedge;
+    if (plan.holds) this.hold = new Hold(plan.settings.holdFor, now);
     this.requestBytes = sizeOf(plan.call.bytes ?? []);
   }
 
@@ -115,9 +128,10 @@ export class Exchange {
 
   /** Something has happened to an attempt: bytes, an ending or a deadline. */
   update(attempt: Attempt, now: number): void {
+    if (this.hedge && !this.settleHedge(attempt, now)) return this.schedule();
     if (attempt !== this.attempt) return;
     if (attempt.gaveOutput) this.noteOutput(attempt, now);
-    if (attempt.isOpen) this.forward(attempt, now);
+    if (attempt.isOpen && !this.keepsBack(attempt, now)) this.forward(attempt, now);
     else if (attempt.padding !== undefined) this.heartbeat(now, attempt.padding);
     attempt.padding = undefined;
 
@@ -129,15 +143,17 @@ export class Exchange {
   }
 
   tick(now: number): void {
-    const { attempt, next } = this;
+    const { attempt, hedge, next } = this;
     if (this.sink.phase === 'ended' || this.blockedSince !== undefined) return;
-    if (next && next.at <= now) {
-      this.begin(next, now);
-    } else if (attempt) {
-      attempt.clocks.limitsFirstOutput &&= this.plan.route.hasAlternative(now);
-      attempt.tick(now);
-      this.update(attempt, now);
+    if (next && next.at <= now) this.begin(next, now);
+    for (const each of [hedge, attempt]) {
+      if (!each || (each !== this.attempt && each !== this.hedge)) continue;
+      each.clocks.limitsFirstOutput &&= this.plan.route.hasAlternative(now);
+      each.clocks.limitsGap &&= this.canAskAfterGap(each);
+      each.tick(now);
+      this.update(each, now);
     }
+    if (this.hedgeAt <= now) this.beginHedge(now);
     if (this.sink.heartbeatDue <= now) this.heartbeat(now);
     this.schedule();
   }
@@ -161,7 +177,8 @@ export class Exchange {
   }
 
   clientGone(now: number): void {
-    if (this.sink.phase === 'ended' || this.endIfProven(now)) return;
+    const { phase } = this.sink;
+    if (phase === 'ended' || (phase === 'flowing' && this.endIfProven(now))) return;
     const { attempt } = this;
     if (attempt && this.blockedSince === undefined) {
       this.plan.route.noteDeparture(attempt.upstream, attempt.clocks.lastByteAt, now);
@@ -185,10 +202,21 @@ export class Exchange {
 
   private begin(next: NextAttempt, now: number): void {
     this.next = next.at > now ? next : undefined;
-    if (this.next) return this.schedule();
+    if (this.next) this.schedule();
+    else this.send(next, 'attempt', now);
+  }
 
+  private beginHedge(now: number): void {
+    const isSilent = this.attempt?.clocks.isAtWork === false && !this.answering;
+    const next = isSilent ? this.plan.route.hedge(now) : undefined;
+    this.hedgeAt = Infinity;
+    if (!next) return;
+    this.plan.record.hedged = true;
+    this.send(next, 'hedge', now);
+  }
+
+  private send({ upstream, fresh }: NextAttempt, role: 'attempt' | 'hedge', now: number): void {
     const { call, settings, preferences, route, continuation } = this.plan;
-    const { upstream, fresh } = next;
     const { answer, sink } = this;
     const transcript = answer ? answer.transcript : continuation?.newTranscript();
     const joins = answer !== undefined || Boolean(continuation?.prior);
@@ -199,26 +227,82 @@ export class Exchange {
     const unstreamed = upstream.stream === 'never' || (upstream.stream === 'fallback' && this.sawEmptyStream);
     const body = rest?.body ?? call.body;
     const outgoing = outgoingFor(call, { upstream, fresh, body, withoutStreaming: unstreamed && !call.background });
-    const idleLimit = preferences.idleTimeout;
-    const plan = { call, settings, outgoing, idleLimit, client: sink, transcript, answer, joiner: rest?.joiner };
-    const attempt = (this.attempt = new Attempt(plan, now));
+    const { idleTimeout: idleLimit, quirks } = preferences;
+    const plan = {
+      call,
+      settings,
+      outgoing,
+      quirks,
+      idleLimit,
+      client: sink,
+      transcript,
+      answer,
+      joiner: rest?.joiner,
+    };
+    const attempt = (this[role] = new Attempt(plan, now));
     attempt.clocks.limitsFirstOutput = upstream.timeouts.firstOutput < Infinity && !answer && route.hasAlternative(now);
     this.schedule();
     this.host.send(attempt, outgoing);
   }
 
   private closeAttempt(outcome: Outcome, failure: Failure | undefined, now: number): void {
-    const { attempt } = this;
-    this.attempt = this.next = undefined;
-    if (!attempt) return;
+    const { attempt, hedge } = this;
+    this.attempt = this.hedge = this.next = undefined;
+    if (hedge) this.discardLoser(hedge, now);
+    if (attempt) this.close(attempt, outcome, failure, now);
+  }
+
+  private close(attempt: Attempt, outcome: Outcome, failure: Failure | undefined, now: number): void {
     this.host.cancel(attempt);
     if (this.blockedSince !== undefined) attempt.clocks.skip(this.blockedSince, now);
     this.recorder.noteAttempt(attempt, outcome, failure, now);
     if (failure) this.plan.route.noteFailure(attempt.upstream, failure, now);
     else if (outcome === 'complete') this.plan.route.noteSuccess(attempt.upstream, now);
+    if (!failure || !attempt.gaveOutput || failure.retry === 'never') return;
+    this.wasCut = true;
+    this.gapFired ||= failure.cause === 'gap_timeout';
+    this.host.cutBy(attempt.upstream);
+  }
+
+  /** Two attempts are running. Once this one has won or failed, only one is left. Says whether this one has won. */
+  private settleHedge(attempt: Attempt, now: number): boolean {
+    const { verdict } = attempt;
+    const other = attempt === this.hedge ? this.attempt : this.hedge;
+    if (!other || (!attempt.gaveOutput && !verdict)) {
+      this.account(attempt, now);
+      return false;
+    }
+    const failure = verdict && 'cause' in verdict && !attempt.gaveOutput ? verdict : undefined;
+    if (failure && attempt === this.attempt) this.firstFailure ??= failure;
+    this.hedge = undefined;
+    this.attempt = failure ? other : attempt;
+    if (failure) this.close(attempt, failure.outcome, failure, now);
+    else this.discardLoser(other, now);
+    return !failure;
+  }
+
+  private discardLoser(loser: Attempt, now: number): void {
+    this.close(loser, 'client_gone', undefined, now);
+    this.recorder.noteDiscarded(loser);
+    this.plan.route.noteDropped(loser.upstream);
   }
 
   // Forwarding.
+
+  private keepsBack(attempt: Attempt, now: number): boolean {
+    const { hold } = this;
+    if (!hold || !attempt.answer) return false;
+    hold.since ??= now;
+    if (attempt.answer.hasOutsideEffect) return false;
+    // An attempt that has just failed can still be replaced, however late it is.
+    return attempt.verdict !== undefined || (hold.releaseAt(attempt) > now && !this.plan.account.isShort);
+  }
+
+  private endHold(now: number): void {
+    const since = this.hold?.since;
+    if (since !== undefined) this.plan.record.held_ms = Math.round(now - since);
+    this.hold = undefined;
+  }
 
   private noteOutput(attempt: Attempt, now: number): void {
     if (attempt === this.answering) return;
@@ -231,6 +315,7 @@ export class Exchange {
     const { answer, upstream, joiner } = attempt;
     const shownId = answer?.reader.responseId;
     if (this.sink.phase !== 'flowing') {
+      this.endHold(now);
       this.answer = answer;
       this.host.served(upstream, shownId);
       this.expected();
@@ -245,7 +330,8 @@ export class Exchange {
     if (this.sink.phase === 'holding') {
       // An upstream's headers go with the 200 only if no other can replace that upstream.
       const isUnsent = this.attempt?.clocks.connected === false;
-      this.sink.commit(this.plan.route.hasAlternative(now, isUnsent) ? undefined : this.attempt, now);
+      const isSole = !this.hedge && !this.plan.route.hasAlternative(now, isUnsent);
+      this.sink.commit(isSole ? this.attempt : undefined, now);
     }
     this.sink.heartbeat(now, padding);
   }
@@ -254,9 +340,10 @@ export class Exchange {
 
   /** The attempt in progress, if there is one, has failed. */
   private fail(failure: Failure, now: number): void {
-    const { attempt, answer } = this;
+    const { attempt } = this;
     if (this.sink.phase !== 'flowing') return this.replace(failure, undefined, now);
-    if (attempt && answer && this.canContinue(attempt, answer, failure)) {
+    const mayRetry = failure.retry !== 'never' && failure.cause !== 'too_large';
+    if (attempt && mayRetry && this.canContinue(attempt)) {
       this.plan.continuation?.spend();
       this.cut ??= failure;
       this.closeAttempt(failure.outcome, failure, now);
@@ -270,13 +357,19 @@ export class Exchange {
     this.giveUp(failure, now);
   }
 
-  /** Before output, a failed attempt gives way to the next, if the route has one. */
+  /** While the client has had no output, a failed attempt gives way to the next, if the route has one. */
   private replace(failure: Failure, chosen: NextAttempt | undefined, now: number): void {
     const { attempt } = this;
     this.closeAttempt(failure.outcome, failure, now);
     this.sawEmptyStream ||= EMPTY_STREAM.includes(failure.cause);
-    const next =
-      chosen ?? (attempt && this.plan.route.retry(attempt.upstream, failure, now, !attempt.clocks.connected));
+    const { route } = this.plan;
+    let next = chosen;
+    if (attempt?.isOpen) {
+      this.recorder.noteDiscarded(attempt);
+      next = route.repeat(attempt.upstream, failure, now);
+    } else if (attempt) {
+      next ??= route.retry(attempt.upstream, failure, now, !attempt.clocks.connected);
+    }
     if (next) {
       if (failure.cause !== 'stale_connection' && failure.cause !== 'blank') this.firstFailure ??= failure;
       return this.begin(next, now);
@@ -300,9 +393,14 @@ export class Exchange {
     return true;
   }
 
-  private canContinue(attempt: Attempt, answer: AnswerStream, failure: Failure): boolean {
-    if (!this.plan.continuation?.isOpen(answer.progress, this.expected())) return false;
-    if (failure.retry === 'never' || failure.cause === 'too_large') return false;
+  /** `timeouts.gap` ends an answer that may only be slow, so it needs another to put in its place. */
+  private canAskAfterGap(attempt: Attempt): boolean {
+    return !this.gapFired && (this.hold ? this.plan.route.repeatsLeft > 0 : this.canContinue(attempt));
+  }
+
+  private canContinue(attempt: Attempt): boolean {
+    const { answer } = this;
+    if (!answer || !this.plan.continuation?.isOpen(answer.progress, this.expected())) return false;
     if (answer.error && !(attempt.stoppedAtError && answer.canWithholdError)) return false;
     answer.settle();
     return !answer.reader.hasFinish && answer.transcript?.splicer.canContinue === true;
@@ -327,6 +425,7 @@ export class Exchange {
     else this.forward(attempt, now);
     if (summary) this.recorder.noteSummary(summary);
     this.closeAttempt('complete', undefined, now);
+    if (this.wasCut) this.plan.record.rescued = true;
     this.sink.complete(attempt, verdict, now);
     this.end('complete', now);
   }
@@ -343,6 +442,8 @@ export class Exchange {
 
   /** The one way out. */
   private end(outcome: Outcome, now: number): void {
+    this.endHold(now);
+    this.hedgeAt = Infinity;
     if (this.answer) this.recorder.noteStream(this.answer);
     this.recorder.close(outcome, this.sink.lastWriteAt, now);
     this.plan.account.hold(0);
@@ -368,9 +469,13 @@ export class Exchange {
   private account(attempt: Attempt, now: number): void {
     const { plan, answer } = this;
     if (answer && plan.continuation?.isOpen(answer.progress, this.expected()) === false) this.dropRequest();
-    const held = attempt.heldBytes + 2 * (plan.continuation?.prior.length ?? 0);
+    const running = (this.attempt?.heldBytes ?? 0) + (this.hedge?.heldBytes ?? 0);
+    const held = running + 2 * (plan.continuation?.prior.length ?? 0);
     if (plan.account.hold(this.requestBytes + held)) return;
-    if (answer && plan.continuation) {
+    if (this.hold && attempt.isOpen) {
+      this.forward(attempt, now);
+      this.account(attempt, now);
+    } else if (answer && plan.continuation) {
       // The chance to continue is not worth the stream itself.
       this.dropRequest();
       this.account(attempt, now);
@@ -381,6 +486,9 @@ export class Exchange {
 
   private schedule(): void {
     if (this.sink.phase === 'ended') return;
-    this.host.wakeAt(Math.min(this.sink.heartbeatDue, this.next?.at ?? Infinity, this.attempt?.deadline ?? Infinity));
+    const { attempt, hedge, hold, next } = this;
+    let due = Math.min(this.sink.heartbeatDue, this.hedgeAt, next?.at ?? Infinity, hedge?.deadline ?? Infinity);
+    if (attempt) due = Math.min(due, attempt.deadline, hold?.releaseAt(attempt) ?? Infinity);
+    this.host.wakeAt(due);
   }
 }

@@ -2,6 +2,7 @@ import { CONTINUE_MODES, type ContinueMode } from '../continue/continuation.ts';
 import { parseDuration } from '../core/duration.ts';
 import { gatewayError, type ApiError } from '../core/errors.ts';
 import { headerValue, type HeaderMap } from '../core/http.ts';
+import { HOLD_MODES, type HoldMode } from '../core/settings.ts';
 import { quirksOf, type Quirks } from '../wires/clients.ts';
 
 /** What one request's headers ask of its exchange. */
@@ -10,6 +11,7 @@ export interface Preferences {
   idleTimeout: number;
   expectedTokens: number | undefined;
   continue: ContinueMode | undefined;
+  hold: HoldMode | undefined;
 }
 
 export function preferencesOf(headers: HeaderMap): Preferences | { refusal: ApiError } {
@@ -26,8 +28,12 @@ export function preferencesOf(headers: HeaderMap): Preferences | { refusal: ApiE
   const mode = CONTINUE_MODES.find((known) => known === asked);
   if (mode !== asked) return refuse(`x-streamward-continue must be one of ${CONTINUE_MODES.join(', ')}`);
 
+  const held = headerValue(headers, 'x-streamward-hold')?.toLowerCase();
+  const hold = HOLD_MODES.find((known) => known === held);
+  if (hold !== held) return refuse(`x-streamward-hold must be one of ${HOLD_MODES.join(', ')}`);
+
   const expectedTokens = expected === undefined ? undefined : Number(expected);
-  return { quirks: quirksOf(headers), idleTimeout, expectedTokens, continue: mode };
+  return { quirks: quirksOf(headers), idleTimeout, expectedTokens, continue: mode, hold };
 }
 
 function refuse(detail: string): { refusal: ApiError } {

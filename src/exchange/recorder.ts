@@ -17,6 +17,8 @@ export class Recorder {
   readonly startedAt: number;
   /** The client's own credentials, which an upstream may quote in an error. */
   private readonly clientSecrets: readonly string[];
+  /** Discarded attempts that gave no count of input tokens. They read the same prompt as the last. */
+  private unknownInputs = 0;
 
   constructor(record: ExchangeRecord, clientSecrets: readonly string[], now: number) {
     this.record = record;
@@ -71,6 +73,25 @@ export class Recorder {
     if (sample && !attempt.gaveOutput) entry.sample = decodeUtf8(redact(sample, secrets).slice(0, SAMPLE_BYTES));
   }
 
+  /** The attempt that was last noted is paid for, and the client sees none of it. */
+  noteDiscarded({ answer }: Attempt): void {
+    const { record } = this;
+    const entry = record.attempts.at(-1);
+    if (entry) entry.discarded = true;
+    answer?.settle();
+    // A cut stream seldom has its usage. Each delta holds at least one token.
+    const output = Math.max(
+      answer?.reader.outputTokens ?? 0,
+      answer?.outputs ?? 0,
+      Math.ceil(answer?.progress.tokens ?? 0),
+    );
+    const input = answer?.reader.inputTokens;
+    if (input === undefined) this.unknownInputs++;
+    record.discarded_attempts = (record.discarded_attempts ?? 0) + 1;
+    record.discarded_input_tokens = (record.discarded_input_tokens ?? 0) + (input ?? 0);
+    record.discarded_output_tokens = (record.discarded_output_tokens ?? 0) + output;
+  }
+
   noteStream(answer: AnswerStream): void {
     answer.settle();
     this.noteAnswer(answer.reader, answer.progress);
@@ -93,6 +114,9 @@ export class Recorder {
   close(outcome: Outcome, lastWriteAt: number, now: number): void {
     const { record } = this;
     record.outcome = outcome;
+    if (record.discarded_input_tokens !== undefined) {
+      record.discarded_input_tokens += this.unknownInputs * (record.input_tokens ?? 0);
+    }
     record.duration_ms = this.offset(now);
     if (outcome === 'client_gone') record.silence_ms = Math.round(now - lastWriteAt);
     else if (outcome === 'complete') record.silence_ms = undefined;

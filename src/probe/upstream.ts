@@ -40,7 +40,14 @@ const UPSTREAM: Upstream = {
   askUsage: false,
   stream: 'always',
   continueWith: 'prompt',
-  timeouts: { connect: Infinity, idle: Infinity, stall: Infinity, firstOutput: Infinity, finish: Infinity },
+  timeouts: {
+    connect: Infinity,
+    idle: Infinity,
+    stall: Infinity,
+    firstOutput: Infinity,
+    gap: Infinity,
+    finish: Infinity,
+  },
 };
 
 /** Undefined for an ordinary request. */

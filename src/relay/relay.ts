@@ -77,6 +77,10 @@ export class Relay implements ExchangeHost, DownstreamWatcher {
     this.parts.affinity?.remember(upstream, responseId);
   }
 
+  cutBy(upstream: Upstream): void {
+    this.parts.affinity?.rememberCut(upstream);
+  }
+
   joined(upstream: Upstream, shownId: string, storedId: string): void {
     this.parts.affinity?.rememberJoin(upstream, shownId, storedId);
   }

@@ -2,14 +2,14 @@ import type { AnswerStream } from '../attempt/answer-stream.ts';
 import type { Attempt } from '../attempt/attempt.ts';
 import type { Whole } from '../attempt/judge.ts';
 import { encodeUtf8, withoutBom, type ByteString } from '../core/bytes.ts';
-import { gatewayError, type ApiError } from '../core/errors.ts';
+import { gatewayError, withRequestId, type ApiError } from '../core/errors.ts';
 import type { Failure } from '../core/failure.ts';
 import { isLabelledSse, type HeaderMap } from '../core/http.ts';
 import type { Observer, Phase } from '../core/observer.ts';
 import type { CutReport } from '../core/record.ts';
 import type { ExchangePlan, ExchangeSink } from '../exchange/exchange.ts';
 import { wireOfEvents } from '../wires/call.ts';
-import { heartbeatFor, inBandError } from '../wires/clients.ts';
+import { endingFor, heartbeatFor, inBandError } from '../wires/clients.ts';
 import type { StreamEnd, Wire } from '../wires/wire.ts';
 import type { Downstream } from './client-connection.ts';
 
@@ -109,11 +109,10 @@ export class Sink implements ExchangeSink {
     if (phase === 'flowing' && !answer && failure.response) return this.client.end();
     if (!this.sendsEvents || !wire.generation) return this.client.abort();
 
-    let { error } = failure;
-    if (answer) {
-      if (failure.stated && !answer.raised) error = gatewayError('upstream_failed', failure.stated.message);
-      error = { ...error, fields: { ...error.fields, request_id: record.request_id, ...cut } };
-    }
+    const missed = answer && !answer.raised && failure.stated;
+    let error = missed ? gatewayError('upstream_failed', missed.message) : failure.error;
+    if (missed || !failure.stated) error = withRequestId(error, record.request_id);
+    if (answer) error = { ...error, fields: { ...error.fields, request_id: record.request_id, ...cut } };
     const told = inBandError(error, preferences.quirks);
     if (!told) {
       this.writeEvents(answer?.take() ?? '', now);
@@ -132,12 +131,13 @@ export class Sink implements ExchangeSink {
 
   private ending(error: ApiError | undefined): StreamEnd {
     const { settings, preferences } = this.plan;
-    return { error, notice: settings.cutNotice, nameErrors: preferences.quirks.needsNamedErrors === true };
+    return endingFor(error, settings.cutNotice, preferences.quirks);
   }
 
-  private respondWithFailure({ response, error, outcome }: Failure): void {
+  private respondWithFailure({ response, error, outcome, stated }: Failure): void {
     if (response) return this.respond(response.status, { ...response.headers }, response.body);
-    const { headers, body } = errorResponse(this.plan.call.dialect, error);
+    const { call, record } = this.plan;
+    const { headers, body } = errorResponse(call.dialect, stated ? error : withRequestId(error, record.request_id));
     // The timed-out call may still be running, and each of an SDK's own retries would wait as long again.
     if (outcome === 'timeout') headers['x-should-retry'] = 'false';
     this.respond(error.status, headers, body);

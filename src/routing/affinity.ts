@@ -2,10 +2,12 @@ import { hash } from 'node:crypto';
 import type { Upstream } from '../core/settings.ts';
 import type { Pins } from '../store/pins.ts';
 import type { Call } from '../wires/call.ts';
-import { conversationOf, usesAccountState, type Conversation } from '../wires/conversation.ts';
+import { conversationOf, isTiedToAccount, usesAccountState, type Conversation } from '../wires/conversation.ts';
 import { sharesTraffic, spread } from './order.ts';
 
 const CONVERSATION_TTL = 3_600_000;
+/** Longer than an agent's own retries of one turn. */
+const CUT_TTL = 120_000;
 /** As long as OpenAI stores a response. */
 const RESPONSE_TTL = 30 * 24 * 3_600_000;
 
@@ -14,6 +16,8 @@ export interface Placement {
   upstreams: readonly Upstream[];
   /** The first holds state that the call needs. */
   bound: boolean;
+  /** It goes last because it cut this conversation a moment ago. */
+  demoted?: Upstream;
 }
 
 /** Keeps a call with the upstream that has its cache, its reasoning or its earlier response. */
@@ -25,6 +29,7 @@ export class Affinity {
   private readonly usual: readonly Upstream[];
   private conversation: Conversation | undefined | 'unread' = 'unread';
   private wasPinned = false;
+  private wasDemoted = false;
 
   /** `eligible` is in priority order. `requestId` spreads the calls that belong to no conversation. */
   constructor(call: Call, eligible: readonly Upstream[], pins: Pins, client: string | null, requestId: string) {
@@ -37,16 +42,35 @@ export class Affinity {
   }
 
   async place(): Promise<Placement> {
-    const key = this.pins.isEmpty ? undefined : this.keyToLookUp();
-    return this.placeOn(key === undefined ? undefined : await this.pins.get(key));
+    if (this.pins.isEmpty) return this.placeOn(undefined);
+    const key = this.keyToLookUp();
+    const conversation = this.usual.length > 1 ? this.readConversation() : undefined;
+    const [pin, cutBy] = await Promise.all([
+      key && this.pins.get(key),
+      conversation && this.pins.get(this.conversationKey('cut', conversation)),
+    ]);
+    const placement = this.placeOn(pin);
+    const [demoted, ...others] = placement.upstreams;
+    if (!demoted || demoted.name !== cutBy || isTiedToAccount(this.call)) return placement;
+    this.wasDemoted = true;
+    return { upstreams: [...others, demoted], bound: false, demoted };
   }
 
   /** Called while the request's body is still at hand. */
   remember(upstream: Upstream, responseId: string | undefined): void {
     if (responseId !== undefined) this.pins.set(responseKey(responseId), upstream.name, RESPONSE_TTL);
-    if (upstream === this.usual[0] && !this.wasPinned) return;
-    const conversation = this.readConversation();
-    if (conversation) this.pins.set(this.conversationKey(conversation), upstream.name, CONVERSATION_TTL);
+    // A stream may yet be cut, and by then the body is gone.
+    const movesPin = !this.wasDemoted && (upstream !== this.usual[0] || this.wasPinned);
+    const conversation = movesPin || (this.call.stream && this.usual.length > 1) ? this.readConversation() : undefined;
+    if (conversation && movesPin) {
+      this.pins.set(this.conversationKey('conversation', conversation), upstream.name, CONVERSATION_TTL);
+    }
+  }
+
+  /** Keeps the client's own retry away from the upstream that cut its answer. */
+  rememberCut(upstream: Upstream): void {
+    const conversation = this.usual.length > 1 ? this.readConversation() : undefined;
+    if (conversation) this.pins.set(this.conversationKey('cut', conversation), upstream.name, CUT_TTL);
   }
 
   /** Only the second request of a joined answer has all of its text, so later calls must name that one. */
@@ -72,7 +96,7 @@ export class Affinity {
     if (this.usual.length === 1) return undefined;
     // A first turn has nothing at any upstream, even if an earlier conversation opened with the same words.
     const conversation = this.readConversation();
-    return conversation?.isLaterTurn ? this.conversationKey(conversation) : undefined;
+    return conversation?.isLaterTurn ? this.conversationKey('conversation', conversation) : undefined;
   }
 
   private readConversation(): Conversation | undefined {
@@ -80,8 +104,8 @@ export class Affinity {
     return this.conversation;
   }
 
-  private conversationKey({ identity }: Conversation): string {
-    return pinKey('conversation', this.client, this.call.model ?? '', identity);
+  private conversationKey(kind: 'conversation' | 'cut', { identity }: Conversation): string {
+    return pinKey(kind, this.client, this.call.model ?? '', identity);
   }
 }
 

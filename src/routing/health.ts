@@ -14,6 +14,9 @@ const SECOND_TRY_SHARE = 0.2;
 const SECOND_TRY_FLOOR_PER_MS = 0.0001;
 const SECOND_TRY_RESERVE = 10;
 
+const REQUESTS_PER_HEDGE = 10;
+const HEDGE_RESERVE = 10;
+
 /**
  * What one breaker guards: a model at one kind of endpoint. Relays answer 500 to token counts or wires that they
  * lack, and the client that asks for those must not close the model to everyone else.
@@ -190,6 +193,18 @@ function epochOf(time: number, now: number): number {
 /** Health by upstream name. It lives outside the settings, so a reload keeps it. */
 export class HealthBoard {
   private readonly byName = new Map<string, Health>();
+  /** Requests that have not been spent on a hedge. The very first may be hedged. */
+  private unhedged = REQUESTS_PER_HEDGE - 1;
+
+  noteHedgeable(): void {
+    this.unhedged = Math.min(this.unhedged + 1, HEDGE_RESERVE * REQUESTS_PER_HEDGE);
+  }
+
+  takeHedge(): boolean {
+    if (this.unhedged < REQUESTS_PER_HEDGE) return false;
+    this.unhedged -= REQUESTS_PER_HEDGE;
+    return true;
+  }
 
   of(name: string): Health {
     let health = this.byName.get(name);

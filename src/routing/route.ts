@@ -30,6 +30,8 @@ export interface RouteRequest {
   upstreams: readonly Upstream[];
   /** The first upstream holds state that the call needs, so it is tried whatever its health. */
   bound: boolean;
+  /** An upstream that goes last only because it cut this conversation a moment ago. */
+  demoted?: Upstream;
   model: string | undefined;
   /** The kind of model call, such as `chat generate`. Absent on every other path. */
   endpoint: string | undefined;
@@ -46,7 +48,11 @@ export class Route {
   private readonly bound: boolean;
   private readonly best: Candidate;
   private attemptsLeft: number;
-  private answeredBlank: Candidate | undefined;
+  /** Where to go back to if another upstream refuses the request, and how many tries it has had by then. */
+  private fallback: { candidate: Candidate; tries: number } | undefined;
+  /** A held answer was cut. From then on any upstream may be asked any number of times, within `retry.attempts`. */
+  private repeats = false;
+  private readonly board: HealthBoard;
 
   constructor(request: RouteRequest, policy: Settings['retry'], board: HealthBoard) {
     this.candidates = request.upstreams.map((upstream) => {
@@ -61,9 +67,12 @@ export class Route {
     this.repeatable = request.repeatable;
     this.bound = request.bound;
     this.attemptsLeft = policy.attempts;
+    this.board = board;
+    if (request.demoted) this.fallback = { candidate: this.candidate(request.demoted), tries: 0 };
   }
 
   first(now: number): NextAttempt {
+    this.board.noteHedgeable();
     const available = this.bound ? this.best : this.untried(now);
     // With every breaker open, the best upstream still gets one attempt.
     if (!available) this.attemptsLeft = 1;
@@ -75,25 +84,57 @@ export class Route {
     if (!this.repeatable && !unsent) return undefined;
     const failed = this.candidate(upstream);
     if (failure.retry === 'never') {
-      // A backup's refusal must not take the place of the answer, however blank, that the first upstream had.
-      const back = failure.stated && this.attemptsLeft > 0 ? this.answeredBlank : undefined;
-      return back?.tries === 1 ? this.take(back, now) : undefined;
+      // A backup's refusal must not take the place of the answer, however blank, that the usual upstream can give.
+      const back = failure.stated && this.attemptsLeft > 0 ? this.fallback : undefined;
+      return back && back.candidate.tries === back.tries ? this.take(back.candidate, now) : undefined;
     }
-    if (failure.cause === 'blank') this.answeredBlank = failed;
+    if (failure.cause === 'blank') this.fallback = { candidate: failed, tries: 1 };
     if (failure.cause === 'stale_connection') {
       this.attemptsLeft++;
       return this.take(failed, now);
     }
-    failed.againAt = failed.tries === 1 ? now + this.waitAfter(failure) : Infinity;
+    failed.againAt = failed.tries === 1 || this.repeats ? now + this.waitAfter(failure) : Infinity;
     if (this.attemptsLeft <= 0) return undefined;
     const untried = this.untried(now);
     if (untried) return this.take(untried, now);
+
+    if (this.repeats) {
+      const [least] = this.candidates.filter(({ againAt }) => againAt < Infinity).sort((a, b) => a.tries - b.tries);
+      return least && this.take(least, Math.max(now, least.againAt));
+    }
 
     const again = this.candidates
       .filter(({ tries, againAt, health }) => tries === 1 && againAt < Infinity && !health.isOpen(this.circuit))
       .sort((a, b) => a.againAt - b.againAt)
       .find(({ health }) => health.takeSecondTry(now));
     return again && this.take(again, Math.max(now, again.againAt));
+  }
+
+  /** What follows a held answer that failed after its output began. */
+  repeat(upstream: Upstream, failure: Failure, now: number): NextAttempt | undefined {
+    this.attemptsLeft = this.repeatsLeft;
+    this.repeats = true;
+    this.fallback ??= { candidate: this.candidate(upstream), tries: this.candidate(upstream).tries };
+    // An upstream that went silent in mid-answer is not still at work on it.
+    const again = failure.outcome === 'timeout' ? { ...failure, retry: 'anywhere' as const } : failure;
+    if (failure.retry === 'never') return undefined;
+    return this.retry(upstream, again, now);
+  }
+
+  get repeatsLeft(): number {
+    return this.policy.attempts - this.candidates.reduce((sum, { tries }) => sum + tries, 0);
+  }
+
+  /** Another upstream to ask while the first is still silent, if there is one and the allowance of hedges has room. */
+  hedge(now: number): NextAttempt | undefined {
+    const other = this.isModelCall && !this.bound && this.hasAlternative(now) ? this.untried(now) : undefined;
+    return other && this.board.takeHedge() ? this.take(other, now) : undefined;
+  }
+
+  /** An attempt was dropped for a reason that says nothing of its upstream. */
+  noteDropped(upstream: Upstream): void {
+    const { health, firstTriedAt } = this.candidate(upstream);
+    health.noteNoVerdict(this.circuit, firstTriedAt);
   }
 
   /** Where to ask for the rest of a cut answer: a healthy upstream that has failed this exchange the least. */
@@ -139,10 +180,10 @@ export class Route {
     return this.candidates.find(({ tries, health }) => tries === 0 && health.isAvailable(this.circuit, now));
   }
 
-  private waitAfter({ retry, cause, error, response }: Failure): number {
+  private waitAfter({ retry, cause, error, response, stated }: Failure): number {
     if (retry !== 'anywhere' || (error.retryAfterMs ?? 0) > this.policy.maxWait) return Infinity;
     if (response && headerValue(response.headers, 'x-should-retry') === 'false') return Infinity;
-    if (cause === 'blank') return 0;
+    if (cause === 'blank' || (this.repeats && !stated)) return 0;
     return error.retryAfterMs ?? Math.min(this.policy.maxWait, BACKOFF_MIN + Math.random() * BACKOFF_SPREAD);
   }
 

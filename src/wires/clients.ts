@@ -2,7 +2,7 @@ import type { ByteString } from '../core/bytes.ts';
 import type { ApiError } from '../core/errors.ts';
 import { headerValue, type HeaderMap } from '../core/http.ts';
 import { writeEvent } from '../sse/fields.ts';
-import type { Wire } from './wire.ts';
+import type { StreamEnd, Wire } from './wire.ts';
 
 export const COMMENT_HEARTBEAT = ': keep-alive\n\n';
 const UNCLOSED_COMMENT = ': keep-alive\n';
@@ -18,6 +18,12 @@ export interface Quirks {
   needsNamedErrors?: true;
   /** It recovers better from a broken connection than from an error event that says so. */
   prefersDisconnect?: true;
+  /** It runs a tool call at once, and again when it retries the stream, so it gets calls only with their finish. */
+  runsCallsEarly?: true;
+  /** It stores `cut_notice` as the model's words. */
+  storesNotice?: true;
+  /** An upstream's error code on which it gives up in mid-stream, and one on which it tries again. */
+  replacedCode?: readonly [from: string, to: string];
   /** Inside a stream, the code under which it does what it would have done on the HTTP status. */
   inBandCode?: (error: ApiError) => string;
 }
@@ -29,6 +35,7 @@ const FINAL_FOR_CODEX = /^(?:context_length_exceeded|insufficient_quota|usage_no
 const CODEX: Quirks = {
   // It gives up after 300 s without an event, and skips event types that it does not know.
   ignoresComments: true,
+  replacedCode: ['"server_is_overloaded"', '"server_error"'],
   // In a stream it retries any code that it does not know, a 400's too, and never `server_is_overloaded`, a 503's.
   inBandCode({ status, code }) {
     if (status === 400 && !FINAL_FOR_CODEX.test(code)) return 'invalid_prompt';
@@ -43,6 +50,9 @@ const CLIENTS: readonly { header: string; pattern: RegExp; quirks: Quirks }[] = 
   { header: 'originator', pattern: /^codex/i, quirks: CODEX },
   // After a disconnect Claude Code streams again. After an error event it asks without streaming, so without heartbeats.
   { header: 'user-agent', pattern: /^claude-cli\//, quirks: { prefersDisconnect: true } },
+  { header: 'user-agent', pattern: /^GeminiCLI/, quirks: { runsCallsEarly: true } },
+  { header: 'user-agent', pattern: /^opencode\//, quirks: { runsCallsEarly: true, storesNotice: true } },
+  { header: 'user-agent', pattern: /\bai-sdk[-/]provider-utils\//, quirks: { storesNotice: true } },
   // LangChain4j reads an unnamed error as an empty chunk, and completes the answer.
   { header: 'user-agent', pattern: /^langchain4j/i, quirks: { needsNamedErrors: true } },
 ];
@@ -58,6 +68,10 @@ export function inBandError(error: ApiError, quirks: Quirks): ApiError | undefin
   if (quirks.prefersDisconnect && DISCONNECTS.has(error.code)) return undefined;
   const code = quirks.inBandCode?.(error) ?? error.code;
   return code === error.code ? error : { ...error, code, fields: { ...error.fields, code } };
+}
+
+export function endingFor(error: ApiError | undefined, notice: string | undefined, quirks: Quirks): StreamEnd {
+  return { error, notice: quirks.storesNotice ? undefined : notice, nameErrors: quirks.needsNamedErrors === true };
 }
 
 /** `afterId`: an `id:` line has gone out, after which Python's openai fails on any block with no data. */

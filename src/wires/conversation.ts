@@ -23,6 +23,9 @@ const PROMPT_ROLES = new Set(['system', 'developer', 'user']);
 /** Agents move this mark to the newest turn on every request. */
 const CACHE_MARK = /,\s*"cache_control"\s*:\s*\{[^{}]*\}|"cache_control"\s*:\s*\{[^{}]*\}\s*,\s*/g;
 const UUID = /[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}/i;
+/** Inside a prompt these would have their quotation marks escaped. */
+const ACCOUNT_REFERENCE =
+  /"(?:encrypted_content|file_id|container_id|fileUri|file_uri)"\s*:\s*"|"vector_store_ids"|"item_reference"/;
 const STORED_STATE = ['conversation', 'container', 'cachedContent', 'cached_content'];
 
 export function conversationOf({ wire, body, kind }: Call): Conversation | undefined {
@@ -39,6 +42,12 @@ export function conversationOf({ wire, body, kind }: Call): Conversation | undef
 /** Whether the call makes or names something that is kept under one provider account. */
 export function usesAccountState(call: Call): boolean {
   return !isModelCall(call) || STORED_STATE.some((key) => hasContent(call.body?.setting(key)));
+}
+
+/** Whether the call names anything that only one account can read. This searches the whole body. */
+export function isTiedToAccount(call: Call): boolean {
+  if (call.responseId !== undefined || usesAccountState(call) || call.body?.child('prompt')) return true;
+  return ACCOUNT_REFERENCE.test(Buffer.concat(call.body?.chunks ?? []).toString('latin1'));
 }
 
 /** Reads the turns through the user's first, and sees whether anything but a prompt follows. */

@@ -14,6 +14,8 @@ export interface Wire {
   readonly heartbeat: ByteString;
   /** JSON keys whose values decide what an event means. Events that differ in one never share a shape. */
   readonly decidingKeys: readonly string[];
+  /** Tool arguments come as the model writes them. On other wires they come a whole value at a time, after long pauses. */
+  readonly streamsArguments?: true;
   /** The URL says whether to stream, and the body has no say. */
   readonly streamInUrl?: boolean;
   /** Recognises this wire's endpoints. */

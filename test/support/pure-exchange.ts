@@ -2,6 +2,7 @@ import { settingsFrom } from '../../src/config/load.ts';
 import { Account, Ledger } from '../../src/core/ledger.ts';
 import { plainRecord } from '../../src/core/record.ts';
 import { Exchange } from '../../src/exchange/exchange.ts';
+import { isHeld } from '../../src/exchange/hold.ts';
 import { preferencesOf } from '../../src/exchange/preferences.ts';
 import { Sink } from '../../src/relay/sink.ts';
 import { HealthBoard } from '../../src/routing/health.ts';
@@ -46,6 +47,7 @@ export function startExchange({ path, body, headers = {} }, settings = settingsW
     cancel: () => (attempt = undefined),
     wakeAt: (time) => (wakeAt = Math.min(wakeAt, time)),
     served() {},
+    cutBy() {},
     joined() {},
     ended: () => (world.record = plan.record),
   };
@@ -64,6 +66,7 @@ export function startExchange({ path, body, headers = {} }, settings = settingsW
     settings,
     preferences: preferencesOf(headers),
     route: new Route({ upstreams, model: call.model, repeatable: call.repeatable }, settings.retry, new HealthBoard()),
+    holds: isHeld(call, settings.hold),
     clientSecrets: [],
     account: new Account(ledger),
   };

@@ -200,6 +200,7 @@ describe.each(EVERY_WIRE)('$name', (wire) => {
       finishOptional: false,
       maxEventBytes: Infinity,
       secrets: [],
+      quirks: {},
       transcript: { observe },
     };
     const answer = new AnswerStream({ wire: WIRES[wire.name], ...options });

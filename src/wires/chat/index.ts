@@ -46,6 +46,7 @@ export const chat: Wire = {
   name: 'chat',
   keyHeader: 'authorization',
   heartbeat: COMMENT_HEARTBEAT,
+  streamsArguments: true,
   decidingKeys: ['index', 'type', 'object', 'finish_reason'],
   match({ method, path }) {
     if (method !== 'POST') return undefined;

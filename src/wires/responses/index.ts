@@ -34,6 +34,7 @@ export const responses: Wire = {
   name: 'responses',
   keyHeader: 'authorization',
   heartbeat: COMMENT_HEARTBEAT,
+  streamsArguments: true,
   decidingKeys: ['type'],
   match({ method, path, query }) {
     const found = ENDPOINT.exec(path);
