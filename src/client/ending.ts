@@ -5,10 +5,15 @@ export type WireName = 'chat' | 'responses' | 'messages' | 'gemini';
 export interface Payload {
   type?: unknown;
   error?: { code?: unknown };
-  response?: { status?: unknown };
+  response?: { status?: unknown; incomplete_details?: { reason?: unknown } | null };
   candidates?: ({ index?: unknown; finishReason?: unknown; content?: { parts?: unknown } } | null)[];
   promptFeedback?: { blockReason?: unknown };
 }
+
+const NO_FINISH = /^\s*(?:null|none|finish_reason_unspecified)?\s*$/i;
+/** The gateway's own error follows these. */
+const FAILED_FINISH =
+  /^\s*(?:abort(?:ed)?|adapter_eof|cancell?ed|(?:engine_)?overloaded|error(?:_finish)?|failed|insufficient_system_resource|(?:internal|network|server|upstream)_error|interrupted|(?:upstream_stall_)?timeout|unexpected_(?:state|tool_call)|pup_limited_disabled)\s*(?::|$)|\bmalformed_(?:function_call|model_output|response|tool_use)\b/i;
 
 /** What the events so far say of an answer's end. */
 export class Ending {
@@ -47,7 +52,9 @@ export class Ending {
         // On a tool's own events, an `error` ends that tool and not the answer.
         this.hasFailed ||= hasError && (type === 'response.error' || !type.startsWith('response.'));
         this.hasEndMarker ||=
-          /^response\.(?:completed|incomplete)$/.test(type) && payload.response?.status !== 'failed';
+          /^response\.(?:completed|done|incomplete)$/.test(type) &&
+          payload.response?.status !== 'failed' &&
+          !FAILED_FINISH.test(textOf(payload.response?.incomplete_details?.reason) ?? '');
         break;
       case 'messages':
         this.hasFailed ||= name === 'error';
@@ -63,9 +70,9 @@ export class Ending {
     this.isBlocked ||= textOf(promptFeedback?.blockReason) !== undefined;
     for (const candidate of Array.isArray(candidates) ? candidates : []) {
       if (!candidate) continue;
-      const index = candidate.index ?? 0;
-      const reason = textOf(candidate.finishReason);
-      const finishes = reason !== undefined && reason !== 'FINISH_REASON_UNSPECIFIED';
+      const index = this.choices === 1 ? 0 : (candidate.index ?? 0);
+      const reason = textOf(candidate.finishReason) ?? '';
+      const finishes = !NO_FINISH.test(reason) && !FAILED_FINISH.test(reason);
       // Some upstreams send more output after a finish, and then the answer needs another.
       const parts = candidate.content?.parts;
       const hasOutput = Array.isArray(parts) && hasContent(parts, 4);

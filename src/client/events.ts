@@ -5,7 +5,8 @@ const CR = 0x0d;
 const LINE_END = /\r\n|\n|\r/;
 const PINGS: readonly unknown[] = ['ping', 'keepalive'];
 /** An event with none of these words is neither a ping nor part of an ending. */
-const WORTH_PARSING = /ping|keepalive|error|message_stop|response\.(?:completed|incomplete)|candidates|blockReason/;
+const WORTH_PARSING =
+  /ping|keepalive|error|message_stop|response\.(?:completed|done|incomplete)|candidates|blockReason/;
 
 const decoder = new TextDecoder();
 

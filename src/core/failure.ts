@@ -59,6 +59,8 @@ export interface StatedError {
   status: number;
   /** The error object as it came. */
   fields: JsonObject | undefined;
+  /** Present if it was stated as a finish reason. */
+  finishReason?: string;
 }
 
 export interface WholeResponse {

@@ -3,6 +3,7 @@ import type { ByteString } from '../core/bytes.ts';
 import { asCount, parseObject, type Json, type JsonObject } from '../json/value.ts';
 import { readFields, type SseFields } from '../sse/fields.ts';
 import { closingFor } from '../sse/framer.ts';
+import type { Finish } from './finishes.ts';
 import { errorIn, stateError } from './stated-error.ts';
 import type { ReaderOptions, Reading, StreamEnd, StreamReader } from './wire.ts';
 
@@ -18,13 +19,13 @@ const UNPARSED: Reading = { output: 'other', text: '', role: 'unparsed' };
 /** What the four wires share: blocks that are not JSON, and the tallies of a stream. */
 export abstract class BaseReader implements StreamReader {
   abstract readonly hasFinish: boolean;
-  abstract readonly stoppedNormally: boolean;
-  finishReason: string | undefined;
   endMarker = false;
   closing = false;
   responseId: string | undefined;
   inputTokens: number | undefined;
   outputTokens: number | undefined;
+  /** The first choice's latest. */
+  protected finish: Finish | undefined;
   protected lastOutput: Reading['output'] = 'none';
   protected sawDone = false;
   private wentOn = false;
@@ -54,6 +55,14 @@ export abstract class BaseReader implements StreamReader {
     if (this.hasFinish) return this.finishIsLast || this.hasMarker;
     // Under `finish_reason: optional` the marker stands in for the finish, but never for the answer itself.
     return this.hasMarker && this.options.finishOptional && this.sawOutput;
+  }
+
+  get finishReason(): string | undefined {
+    return this.finish?.reason;
+  }
+
+  get stoppedNormally(): boolean {
+    return this.finish?.kind === 'stop';
   }
 
   get provisional(): boolean {
@@ -140,8 +149,9 @@ export class Choices {
 /** No API allows more choices; folding the rest together bounds what a stream can make us remember. */
 const LAST_CHOICE = 1024;
 
-export function choiceIndex(choice: JsonObject): number {
-  return Math.min(asCount(choice.index) ?? 0, LAST_CHOICE);
+/** Some upstreams number the chunks of their only choice, or give its reasoning an index of its own. */
+export function choiceIndex(choice: JsonObject, { choices }: ReaderOptions): number {
+  return choices === 1 ? 0 : Math.min(asCount(choice.index) ?? 0, LAST_CHOICE);
 }
 
 export const DONE = '[DONE]';

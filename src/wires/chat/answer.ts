@@ -1,5 +1,5 @@
-import type { StatedError } from '../../core/failure.ts';
 import { asCount, asObject, asText, hasContent, objectsOf, type JsonObject } from '../../json/value.ts';
+import { readFinish, type Finish } from '../finishes.ts';
 import { weightier } from '../reader.ts';
 import type { AnswerSummary, Reading } from '../wire.ts';
 
@@ -35,16 +35,11 @@ export function contentOf(choice: JsonObject, part: JsonObject | undefined): Pic
   return { output: output === 'none' && unfamiliar ? 'other' : output, text };
 }
 
-/** Some relays write a missing reason as the text "null". */
-export function finishOf(choice: JsonObject): string | undefined {
-  return choice.finish_reason === 'null' ? undefined : asText(choice.finish_reason);
-}
-
-/** Some providers report a failure as a finish reason, which SDKs take for success. */
-export function failedFinish(reason: string | undefined): StatedError | undefined {
-  if (reason !== 'error' && reason !== 'insufficient_system_resource') return undefined;
-  const message = `the upstream ended the answer with finish_reason "${reason}"`;
-  return { type: 'upstream_error', code: 'upstream_failed', message, status: 502, fields: undefined };
+/** OpenRouter and LiteLLM rewrite a reason that they do not know to `stop`, and keep the original beside it. */
+export function finishOf(choice: JsonObject): Finish | undefined {
+  if (!choice.finish_reason) return undefined;
+  const native = choice.native_finish_reason ?? asObject(choice.provider_specific_fields)?.native_finish_reason;
+  return readFinish(choice.finish_reason, native);
 }
 
 export function usageOf(chunk: JsonObject): JsonObject | undefined {
@@ -56,13 +51,13 @@ export function summarise(answer: JsonObject): AnswerSummary | undefined {
   const [first] = choices;
   if (!first) return undefined;
   const contents = choices.map((choice) => contentOf(choice, asObject(choice.message)));
-  const finishReason = finishOf(first);
+  const finish = finishOf(first);
   const usage = usageOf(answer);
   return {
     text: contents[0]?.text ?? '',
-    finishReason,
-    blank: (finishReason ?? 'stop') === 'stop' && contents.every((content) => content.output === 'none'),
-    error: failedFinish(finishReason),
+    finishReason: finish?.reason,
+    blank: (finish?.kind ?? 'stop') === 'stop' && contents.every((content) => content.output === 'none'),
+    error: finish?.error,
     inputTokens: asCount(usage?.prompt_tokens),
     outputTokens: asCount(usage?.completion_tokens),
   };

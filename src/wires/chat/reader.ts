@@ -6,7 +6,7 @@ import { openAiError } from '../error-bodies.ts';
 import { BaseReader, choiceIndex, Choices, DONE, MARKER, NOTHING, PING, UNFAMILIAR, weightier } from '../reader.ts';
 import { carriesError, errorIn, stateError } from '../stated-error.ts';
 import type { Reading, StreamEnd } from '../wire.ts';
-import { contentOf, failedFinish, finishOf, usageOf } from './answer.ts';
+import { contentOf, finishOf, usageOf } from './answer.ts';
 
 const DELTA_TEXT = ['choices', 0, 'delta', 'content'];
 const LEGACY_TEXT = ['choices', 0, 'text'];
@@ -21,10 +21,6 @@ export class ChatReader extends BaseReader {
     // Some providers ignore `n`, so their `[DONE]` settles how many choices there are.
     const allCame = this.endMarker || this.choices.count >= this.options.choices;
     return allCame && this.choices.allFinished;
-  }
-
-  get stoppedNormally(): boolean {
-    return this.finishReason === 'stop';
   }
 
   ending({ error, raised, heldMarker, notice, nameErrors }: StreamEnd): ByteString {
@@ -59,16 +55,16 @@ export class ChatReader extends BaseReader {
     let finishes = false;
     let failed: StatedError | undefined;
     for (const choice of choices) {
-      const index = choiceIndex(choice);
+      const index = choiceIndex(choice, this.options);
       const content = contentOf(choice, asObject(choice.delta));
-      const reason = finishOf(choice);
-      const failure = failedFinish(reason);
+      const finish = finishOf(choice);
+      const failure = finish?.error;
       failed ??= failure && (errorIn(choice) ?? failure);
-      finishes ||= reason !== undefined;
+      finishes ||= finish !== undefined;
       this.legacy ||= typeof choice.text === 'string' && choice.delta === undefined;
-      this.choices.note(index, reason !== undefined && !failure);
+      this.choices.note(index, finish !== undefined && !failure);
       if (index === 0) {
-        this.finishReason = reason ?? this.finishReason;
+        this.finish = finish ?? this.finish;
         text += content.text;
       }
       output = weightier(output, index > 0 && content.output === 'text' ? 'other' : content.output);
@@ -86,7 +82,8 @@ export class ChatReader extends BaseReader {
 
     const [choice] = choices;
     if (!choice) return readChoiceless(chunk, event, usage !== undefined);
-    if (output === 'none' || finishes || choices.length > 1) return { output, text, finishes };
+    if (output === 'none' || finishes || choices.length > 1 || choiceIndex(choice, this.options) > 0)
+      return { output, text, finishes };
     return { output, text, plain: plainPath(choice, text) };
   }
 }

@@ -1,4 +1,5 @@
 import { asCount, asObject, asText, hasContent, objectsOf, type JsonObject } from '../../json/value.ts';
+import { readFinish, type Finish } from '../finishes.ts';
 import { weightier } from '../reader.ts';
 import type { AnswerSummary, Reading } from '../wire.ts';
 
@@ -25,26 +26,28 @@ export function contentOf(candidate: JsonObject): Pick<Reading, 'output' | 'text
   return { output, text };
 }
 
-export function finishOf(candidate: JsonObject): string | undefined {
-  const reason = asText(candidate.finishReason);
-  return reason === 'FINISH_REASON_UNSPECIFIED' ? undefined : reason;
+export function finishOf(candidate: JsonObject): Finish | undefined {
+  return readFinish(candidate.finishReason);
 }
 
-export function blockReasonOf(answer: JsonObject): string | undefined {
-  return asText(asObject(answer.promptFeedback)?.blockReason);
+/** A refused prompt is final, whatever the reason. */
+export function blockOf(answer: JsonObject): Finish | undefined {
+  const reason = asText(asObject(answer.promptFeedback)?.blockReason);
+  return reason === undefined ? undefined : { reason, kind: 'other', error: undefined };
 }
 
 export function summarise(answer: JsonObject): AnswerSummary | undefined {
   const candidates = objectsOf(answer.candidates);
   const [first] = candidates;
-  const finishReason = first ? finishOf(first) : blockReasonOf(answer);
-  if (!first && finishReason === undefined) return undefined;
+  const finish = first ? finishOf(first) : blockOf(answer);
+  if (!first && !finish) return undefined;
   const contents = candidates.map(contentOf);
   const usage = asObject(answer.usageMetadata);
   return {
     text: contents[0]?.text ?? '',
-    finishReason,
-    blank: finishReason === 'STOP' && contents.every((content) => content.output === 'none'),
+    finishReason: finish?.reason,
+    error: finish?.error,
+    blank: finish?.kind === 'stop' && contents.every((content) => content.output === 'none'),
     inputTokens: asCount(usage?.promptTokenCount),
     outputTokens: asCount(usage?.candidatesTokenCount),
   };

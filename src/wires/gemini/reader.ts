@@ -1,11 +1,12 @@
 import { encodeUtf8, type ByteString } from '../../core/bytes.ts';
+import type { StatedError } from '../../core/failure.ts';
 import { asObject, hasContent, objectsOf, type JsonObject } from '../../json/value.ts';
 import { writeEvent } from '../../sse/fields.ts';
 import { geminiErrorBody } from '../error-bodies.ts';
 import { BaseReader, choiceIndex, Choices, FINISH, NOTHING, UNFAMILIAR, weightier } from '../reader.ts';
 import { errorIn } from '../stated-error.ts';
 import type { Reading, StreamEnd } from '../wire.ts';
-import { blockReasonOf, contentOf, finishOf, partsOf } from './answer.ts';
+import { blockOf, contentOf, finishOf, partsOf } from './answer.ts';
 
 const TEXT = ['candidates', 0, 'content', 'parts', 0, 'text'];
 
@@ -16,10 +17,6 @@ export class GeminiReader extends BaseReader {
   get hasFinish(): boolean {
     const allCame = this.candidates.count >= this.options.choices;
     return this.blocked || (allCame && this.candidates.allFinished);
-  }
-
-  get stoppedNormally(): boolean {
-    return this.finishReason === 'STOP';
   }
 
   /** Newer SDKs raise on the framed error; older ones only on a bare copy with exactly one newline after it. */
@@ -45,29 +42,37 @@ export class GeminiReader extends BaseReader {
     let output: Reading['output'] = 'none';
     let text = '';
     let finishes = false;
+    let failed: StatedError | undefined;
     for (const candidate of candidates) {
-      const index = choiceIndex(candidate);
+      const index = choiceIndex(candidate, this.options);
       const content = contentOf(candidate);
-      const reason = finishOf(candidate);
-      finishes ||= reason !== undefined;
-      this.candidates.note(index, reason !== undefined);
+      const finish = finishOf(candidate);
+      failed ??= finish?.error;
+      finishes ||= finish !== undefined && !finish.error;
+      this.candidates.note(index, finish !== undefined && !finish.error);
       if (index === 0) {
-        this.finishReason = reason ?? this.finishReason;
+        this.finish = finish ?? this.finish;
         text += content.text;
       }
       output = weightier(output, index > 0 && content.output === 'text' ? 'other' : content.output);
     }
-    const blockReason = blockReasonOf(chunk);
-    if (blockReason !== undefined) {
+    const block = blockOf(chunk);
+    if (block) {
       this.blocked = finishes = true;
-      this.finishReason = blockReason;
+      this.finish = block;
     }
     this.endMarker = this.hasFinish && (finishes || (this.endMarker && output === 'none'));
+    if (failed) return { output, text, error: failed, missed: true };
 
     const [first] = candidates;
     if (!first && finishes) return FINISH;
     if (!first) return usage || chunk.promptFeedback || chunk.candidates || !hasContent(chunk) ? NOTHING : UNFAMILIAR;
-    const plain = output !== 'none' && !finishes && candidates.length === 1 && partsOf(first).length === 1;
+    const plain =
+      output !== 'none' &&
+      !finishes &&
+      candidates.length === 1 &&
+      partsOf(first).length === 1 &&
+      choiceIndex(first, this.options) === 0;
     return { output, text, finishes, plain: plain ? (text === '' ? [] : TEXT) : undefined };
   }
 }

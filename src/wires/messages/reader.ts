@@ -2,6 +2,7 @@ import type { ByteString } from '../../core/bytes.ts';
 import { asCount, asObject, asText, hasContent, objectsOf, type Json, type JsonObject } from '../../json/value.ts';
 import { writeEvent, type SseFields } from '../../sse/fields.ts';
 import { messagesErrorBody } from '../error-bodies.ts';
+import { readFinish } from '../finishes.ts';
 import { BaseReader, FINISH, MARKER, NOTHING, OTHER, PING, UNFAMILIAR } from '../reader.ts';
 import { errorIn, stateError } from '../stated-error.ts';
 import type { AnswerSummary, Reading, StreamEnd } from '../wire.ts';
@@ -11,11 +12,7 @@ const MESSAGE_STOP = writeEvent({ type: 'message_stop' }, 'message_stop');
 
 export class MessagesReader extends BaseReader {
   get hasFinish(): boolean {
-    return this.finishReason !== undefined;
-  }
-
-  get stoppedNormally(): boolean {
-    return this.finishReason === 'end_turn';
+    return this.finish !== undefined && !this.finish.error;
   }
 
   /** No `message_stop` follows an error: it is what makes SDK helpers return a message as whole. */
@@ -43,9 +40,10 @@ export class MessagesReader extends BaseReader {
       }
       case 'message_delta': {
         this.readUsage(event.usage);
-        const reason = asText(asObject(event.delta)?.stop_reason);
-        if (reason === undefined) return NOTHING;
-        this.finishReason = reason;
+        const finish = readFinish(asObject(event.delta)?.stop_reason);
+        if (!finish) return NOTHING;
+        this.finish = finish;
+        if (finish.error) return { ...NOTHING, error: finish.error, missed: true };
         this.closing = true;
         return FINISH;
       }
@@ -95,12 +93,13 @@ export function summarise(message: JsonObject): AnswerSummary | undefined {
   if (!Array.isArray(message.content)) return undefined;
   const blocks = objectsOf(message.content);
   const text = blocks.map((block) => (block.type === 'text' ? (asText(block.text) ?? '') : '')).join('');
-  const finishReason = asText(message.stop_reason);
+  const finish = readFinish(message.stop_reason);
   const usage = asObject(message.usage);
   return {
     text,
-    finishReason,
-    blank: finishReason === 'end_turn' && text === '' && blocks.every((block) => block.type === 'text'),
+    finishReason: finish?.reason,
+    error: finish?.error,
+    blank: finish?.kind === 'stop' && text === '' && blocks.every((block) => block.type === 'text'),
     inputTokens: asCount(usage?.input_tokens),
     outputTokens: asCount(usage?.output_tokens),
   };

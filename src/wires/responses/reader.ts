@@ -2,6 +2,7 @@ import type { ByteString } from '../../core/bytes.ts';
 import { asCount, asObject, asText, hasContent, objectsOf, type JsonObject } from '../../json/value.ts';
 import { writeEvent, type SseFields } from '../../sse/fields.ts';
 import { openAiError } from '../error-bodies.ts';
+import { readFinish, type Finish } from '../finishes.ts';
 import { BaseReader, FINISH, MARKER, NOTHING, OTHER, PING, UNFAMILIAR } from '../reader.ts';
 import { carriesError, errorIn, stateError } from '../stated-error.ts';
 import type { AnswerSummary, Reading, StreamEnd } from '../wire.ts';
@@ -17,10 +18,6 @@ export class ResponsesReader extends BaseReader {
 
   get hasFinish(): boolean {
     return this.sawTerminal;
-  }
-
-  get stoppedNormally(): boolean {
-    return this.finishReason === 'completed';
   }
 
   /** SDKs raise only on a nested `error`, and Codex takes its message only from `response.failed`. */
@@ -75,6 +72,8 @@ export class ResponsesReader extends BaseReader {
         return NOTHING;
       case 'response.output_item.done':
         return this.sawOutput ? NOTHING : { output: outputOfItem(asObject(event.item)?.type), text: '' };
+      case 'response.done':
+        return this.readTerminal('completed', asObject(event.response) ?? {});
       case 'response.completed':
       case 'response.incomplete':
       case 'response.failed':
@@ -93,17 +92,19 @@ export class ResponsesReader extends BaseReader {
     return { output: 'text', text, plain };
   }
 
-  private readTerminal(status: string, response: JsonObject): Reading {
-    const summary = summarise({ object: 'response', status, ...response });
+  private readTerminal(status: string, sent: JsonObject): Reading {
+    const response = { object: 'response', status, ...sent };
+    const summary = summarise(response);
     this.responseId ??= summary?.id;
     this.noteUsage(summary?.inputTokens, summary?.outputTokens);
-    if (status === 'failed' || summary?.error) {
+    const error = status === 'failed' ? stateError(sent.error) : summary?.error;
+    if (error) {
       this.sawFailed = true;
-      return { output: 'none', text: '', error: stateError(response.error), missed: true };
+      return { output: 'none', text: '', error, missed: true };
     }
     this.sawTerminal = this.endMarker = this.closing = true;
-    this.finishReason = status === 'completed' ? status : summary?.finishReason;
-    if (this.sawOutput || summary?.blank || !hasContent(response.output)) return FINISH;
+    this.finish = finishOf(sent.status === 'incomplete' ? sent : { ...sent, status });
+    if (this.sawOutput || summary?.blank || !hasContent(sent.output)) return FINISH;
     return { output: 'other', text: summary?.text ?? '', finishes: true };
   }
 }
@@ -119,6 +120,12 @@ function readProgress(type: string, event: JsonObject): Reading {
   return { output, text: '', plain: typeof event.delta === 'string' ? [] : undefined };
 }
 
+/** Any other status is no finish reason: a response that is `cancelled` or `queued` is as its client asked. */
+function finishOf({ status, incomplete_details }: JsonObject): Finish | undefined {
+  const stated = readFinish(asObject(incomplete_details)?.reason);
+  return stated ?? (status === 'completed' || status === 'incomplete' ? readFinish(status) : undefined);
+}
+
 export function summarise(response: JsonObject): AnswerSummary | undefined {
   if (!Array.isArray(response.output) && response.object !== 'response') return undefined;
   let text = '';
@@ -131,12 +138,13 @@ export function summarise(response: JsonObject): AnswerSummary | undefined {
     }
   }
   const usage = asObject(response.usage);
+  const finish = finishOf(response);
   return {
     id: asText(response.id),
     text,
-    finishReason: asText(asObject(response.incomplete_details)?.reason) ?? asText(response.status),
+    finishReason: finish?.reason ?? asText(response.status),
     blank: response.status === 'completed' && text === '' && !other,
-    error: response.status === 'failed' ? stateError(response.error) : undefined,
+    error: response.status === 'failed' ? stateError(response.error) : finish?.error,
     inputTokens: asCount(usage?.input_tokens),
     outputTokens: asCount(usage?.output_tokens),
   };

@@ -1,0 +1,92 @@
+import type { StatedError } from '../core/failure.ts';
+import { asObject, asText, type Json } from '../json/value.ts';
+
+/** What each finish reason means, on any wire. A reason that is not listed ends a whole answer. */
+export const FINISH_REASONS = {
+  /** No finish yet. */
+  none: ['', 'null', 'none', 'finish_reason_unspecified'],
+  /** The model's ordinary stop. */
+  stop: ['stop', 'end_turn', 'complete', 'completed', 'end', 'eos', 'eos_token', 'normal'],
+  /** The same, to have tools called. */
+  tool: ['tool_calls', 'tool_call', 'tool_use', 'function_call'],
+  /** Whole. They are listed because a relay may report one as an ordinary stop. */
+  length: ['length', 'max_tokens', 'max_output_tokens', 'model_length', 'model_context_window_exceeded'],
+  /** Failed: the server broke. */
+  broken: [
+    'abort',
+    'aborted',
+    'adapter_eof',
+    'canceled',
+    'cancelled',
+    'engine_overloaded',
+    'error',
+    'error_finish',
+    'failed',
+    'insufficient_system_resource',
+    'internal_error',
+    'interrupted',
+    'network_error',
+    'overloaded',
+    'server_error',
+    'timeout',
+    'unexpected_state',
+    'upstream_error',
+    'upstream_stall_timeout',
+  ],
+  /** Failed, but through no fault of the server: one prompt or one account can cause it every time. */
+  unusable: [
+    'malformed_function_call',
+    'malformed_model_output',
+    'malformed_response',
+    'malformed_tool_use',
+    'pup_limited_disabled',
+    'unexpected_tool_call',
+  ],
+} as const;
+
+export type FinishKind = keyof typeof FINISH_REASONS | 'other';
+
+const KINDS = new Map<string, FinishKind>(
+  Object.entries(FINISH_REASONS).flatMap(([kind, reasons]) => reasons.map((reason) => [reason, kind as FinishKind])),
+);
+
+export interface Finish {
+  /** As the upstream wrote it. */
+  reason: string;
+  kind: FinishKind;
+  /** Present if the reason reports a failure, which SDKs would take for success. */
+  error: StatedError | undefined;
+}
+
+/** A reason may come with a detail, as in `abort:cancelled` and `function_call_filter: MALFORMED_FUNCTION_CALL`. */
+export function kindOfFinish(reason: string): FinishKind {
+  const [name = '', detail = ''] = reason.toLowerCase().split(':', 2);
+  return KINDS.get(name.trim()) ?? (KINDS.get(detail.trim()) === 'unusable' ? 'unusable' : 'other');
+}
+
+/** Reads a wire's finish field. `native` is the reason that a relay had from its own upstream. */
+export function readFinish(value: Json | undefined, native?: Json): Finish | undefined {
+  // SGLang has sent an object.
+  const reason = asText(value) ?? asText(asObject(value)?.type);
+  if (reason === undefined) return undefined;
+  const finish = finishFor(reason);
+  if (finish.kind === 'none') return undefined;
+  if (finish.error || typeof native !== 'string') return finish;
+  const { kind, error } = finishFor(native);
+  return error || kind === 'length' ? { reason, kind, error } : finish;
+}
+
+/** The model ended its turn by itself, so its tool calls should be whole. */
+export function isNormalStop(finish: Finish | undefined): boolean {
+  return finish?.kind === 'stop' || finish?.kind === 'tool';
+}
+
+function finishFor(reason: string): Finish {
+  const kind = kindOfFinish(reason);
+  return { reason, kind, error: kind === 'broken' || kind === 'unusable' ? failedFinish(reason) : undefined };
+}
+
+function failedFinish(finishReason: string): StatedError {
+  const message = `the upstream ended the answer with finish_reason "${finishReason}"`;
+  return { type: 'upstream_error', code: 'upstream_failed', message, status: 502, fields: undefined, finishReason };
+}
