@@ -76,5 +76,5 @@ function notServed(call: Call): ApiError {
 }
 
 function noModel(): ApiError {
-  return gatewayError('bad_request', 'the body must be an uncompressed JSON object with a "model"');
+  return gatewayError('bad_request', 'the body must be a JSON object with a "model"');
 }

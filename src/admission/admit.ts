@@ -49,6 +49,8 @@ async function admit(request: ClientRequest, badPath?: string, streamId?: string
   if (badOrigin) return badOrigin;
   if (badPath !== undefined) return gatewayError('bad_request', badPath);
   if (isPreflight(call.method, headers)) return request.answer(204, {}, '');
+  // Anthropic and Ollama refuse a web page's request. One that our own CORS has not allowed is still theirs to refuse.
+  if (request.ownHeaders['access-control-allow-origin']) delete headers.origin;
   if (headers.upgrade?.toLowerCase() === 'websocket')
     return gatewayError('websocket_unsupported', 'use HTTP streaming');
 
@@ -68,9 +70,12 @@ async function admit(request: ClientRequest, badPath?: string, streamId?: string
   // The body.
   if (isModelCall(call)) {
     const bytes = await request.readBody();
+    if (!Array.isArray(bytes)) return bytes;
+    const encoding = headers['content-encoding'];
+    const decoded = encoding ? await request.decodeBody(bytes, encoding) : bytes;
     if (request.settled) return;
     traffic.arriving.delete(request);
-    const refusal = Array.isArray(bytes) ? attachBody(call, bytes) : bytes;
+    const refusal = Array.isArray(decoded) ? attachBody(call, bytes, decoded) : decoded;
     if (refusal) return refusal;
   }
 
@@ -120,7 +125,7 @@ async function admit(request: ClientRequest, badPath?: string, streamId?: string
   // The relay, which answers for the request from here on.
   const { observer, transport, health } = probe ?? services;
   const readsAnswer = isModelCall(call);
-  const uploads = !readsAnswer && (headers['transfer-encoding'] !== undefined || Number(headers['content-length']) > 0);
+  const uploads = !call.bytes && (headers['transfer-encoding'] !== undefined || Number(headers['content-length']) > 0);
   if (uploads) request.awaitUpload();
   const { upstreams, bound, demoted } = placement;
   const endpoint = readsAnswer ? `${call.wire.name} ${call.kind}` : undefined;

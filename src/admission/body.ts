@@ -1,6 +1,9 @@
 import type { IncomingMessage } from 'node:http';
+import { Readable } from 'node:stream';
+import { sizeOf } from '../core/bytes.ts';
 import { gatewayError, overloaded, type ApiError } from '../core/errors.ts';
 import type { Account, Ledger } from '../core/ledger.ts';
+import { DECODERS } from '../upstream/http-attempt.ts';
 
 /** A Buffer costs far more than a few bytes, so a body that comes in tiny pieces is joined as it goes. */
 const CHUNKS_PER_JOIN = 2048;
@@ -11,17 +14,17 @@ export interface BodyLimits {
   account: Account;
 }
 
-/** Why a body of this size can't be taken. What its account holds is in the ledger already. */
-export function sizeRefusal(size: number, { maxBytes, ledger, account }: BodyLimits): ApiError | undefined {
+/** Why a body of this size, with its `packed` form beside it, can't be taken. What its account holds is in the ledger already. */
+export function sizeRefusal(size: number, { maxBytes, ledger, account }: BodyLimits, packed = 0): ApiError | undefined {
   if (size > maxBytes) return gatewayError('request_too_large', `the body exceeds limits.body, ${maxBytes} bytes`);
   // A 503 would have the client ask again for ever.
-  if (size > ledger.capacity) {
+  if (packed + size > ledger.capacity) {
     return gatewayError(
       'request_too_large',
       `the body exceeds the ${ledger.capacity} bytes that limits.buffered admits`,
     );
   }
-  return ledger.admits(size - account.held) ? undefined : overloaded('limits.buffered');
+  return ledger.admits(packed + size - account.held) ? undefined : overloaded('limits.buffered');
 }
 
 /** Reads a body as the chunks in which it came; joining them would cost more than relaying them. */
@@ -45,4 +48,34 @@ export function readBody(request: IncomingMessage, limits: BodyLimits): Promise<
   };
   request.on('data', onData).on('end', onEnd);
   return promise;
+}
+
+/**
+ * Decompresses a body on Node's thread pool. Gives the same bytes if they can't be decoded, since that is the
+ * upstream's to refuse.
+ */
+export async function decodeBody(
+  bytes: Buffer[],
+  encoding: string,
+  limits: BodyLimits,
+  isWanted: () => boolean,
+): Promise<Buffer[] | ApiError> {
+  const decoder = DECODERS.get(encoding.toLowerCase())?.();
+  if (!decoder) return bytes;
+  const chunks: Buffer[] = [];
+  const packed = sizeOf(bytes);
+  let size = 0;
+  try {
+    for await (const chunk of Readable.from(bytes).pipe(decoder) as AsyncIterable<Buffer>) {
+      if (!isWanted()) return bytes;
+      size += chunk.length;
+      const refusal = sizeRefusal(size, limits, packed);
+      if (refusal) return refusal;
+      limits.account.hold(packed + size);
+      chunks.push(chunk);
+    }
+  } catch {
+    return bytes;
+  }
+  return size > 0 ? chunks : bytes;
 }

@@ -23,6 +23,7 @@ export function applyCors(
     return gatewayError('origin_not_allowed', 'this origin is not listed in the cors setting (--cors)');
   }
   own['access-control-allow-origin'] = origin;
+  if (cors.includes(origin)) own['access-control-allow-credentials'] = 'true';
   if (preflight) {
     own['access-control-allow-methods'] = headers['access-control-request-method'];
     own['access-control-allow-headers'] = headers['access-control-request-headers'] ?? '';

@@ -9,6 +9,7 @@ import { mayGetUnlabelled, serves, speaks } from '../routing/order.ts';
 import type { Transport } from '../upstream/transport.ts';
 import { WIRES } from '../wires/index.ts';
 import { listRequest, readModelList, withoutPaging, writeModelList, type ListedModel } from '../wires/model-list.ts';
+import { clientNames } from '../wires/rename.ts';
 import type { Wire } from '../wires/wire.ts';
 import type { ClientRequest } from './request.ts';
 
@@ -79,8 +80,8 @@ async function listModels(request: ListRequest): Promise<ListedModel[] | ApiErro
   const models = new Map<string, ListedModel>();
   upstreams.forEach((upstream, index) => {
     const listed = lists[index];
-    const named = [...(upstream.models ?? []).filter((glob) => !glob.includes('*')), ...upstream.rename.keys()];
-    for (const id of [...(listed?.keys() ?? []), ...named]) {
+    const own = [...(listed?.keys() ?? []), ...(upstream.models ?? []).filter((glob) => !glob.includes('*'))];
+    for (const id of [...own, ...clientNames(upstream, own)]) {
       if (models.has(id) || !serves(upstream, id) || (client?.models && !matchesAny(client.models, id))) continue;
       const details = listDialect(upstream, dialect) === dialect ? listed?.get(id) : undefined;
       models.set(id, { id, upstream: upstream.name, details });

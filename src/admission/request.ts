@@ -12,7 +12,7 @@ import { respondWithError } from '../relay/sink.ts';
 import type { Broadcast } from '../resume/broadcast.ts';
 import type { Call } from '../wires/call.ts';
 import { askerOf } from './asker.ts';
-import { readBody, sizeRefusal } from './body.ts';
+import { decodeBody, readBody, sizeRefusal, type BodyLimits } from './body.ts';
 import type { Caller } from './callers.ts';
 import type { Services, Setup } from './services.ts';
 
@@ -77,6 +77,10 @@ export class ClientRequest implements ConnectionPolicy {
     return this.services.ledger;
   }
 
+  private get bodyLimits(): BodyLimits {
+    return { maxBytes: this.setup.settings.limits.body, ledger: this.ledger, account: this.account };
+  }
+
   identity(): ExchangeIdentity {
     const { method, path, wire, stream, model } = this.call;
     return {
@@ -93,13 +97,16 @@ export class ClientRequest implements ConnectionPolicy {
 
   /** Reads the whole body. It never resolves if the client leaves first. */
   readBody(): Promise<Buffer[] | ApiError> | ApiError {
-    const { message, account, ledger } = this;
-    const limits = { maxBytes: this.setup.settings.limits.body, ledger, account };
+    const { message, bodyLimits: limits } = this;
     const refusal = sizeRefusal(Number(message.headers['content-length'] ?? 0), limits);
     if (refusal) return refusal;
     this.awaitUpload();
     this.services.traffic.arriving.add(this);
     return readBody(message, limits);
+  }
+
+  decodeBody(bytes: Buffer[], encoding: string): Promise<Buffer[] | ApiError> {
+    return decodeBody(bytes, encoding, this.bodyLimits, () => !this.settled);
   }
 
   awaitUpload(): void {

@@ -2,7 +2,7 @@ import type { Upstream } from '../core/settings.ts';
 import type { JsonBody } from '../json/body.ts';
 import type { Call } from '../wires/call.ts';
 import { renameInPath } from '../wires/paths.ts';
-import { renameInBody } from '../wires/rename.ts';
+import { renamedFor, renameInBody } from '../wires/rename.ts';
 
 /** What one attempt sends, apart from headers. */
 export interface Outgoing {
@@ -14,6 +14,8 @@ export interface Outgoing {
   query: string;
   /** Absent where the client's upload is streamed through, or there is none. */
   bytes: readonly Buffer[] | undefined;
+  /** The client's body was compressed, and these bytes are not. */
+  decoded?: boolean;
   /** We asked for usage, and the client must not see the extra chunk. */
   hideUsage: boolean;
 }
@@ -33,7 +35,7 @@ export function outgoingFor(call: Call, options: OutgoingOptions): Outgoing {
   let { body } = options;
   let hideUsage = false;
 
-  const renamed = call.model === undefined ? undefined : upstream.rename.get(call.model);
+  const renamed = renamedFor(upstream, call.model);
   if (renamed !== undefined) {
     if (call.modelInPath) path = renameInPath(path, renamed);
     body &&= renameInBody(call, body, renamed);
@@ -47,5 +49,7 @@ export function outgoingFor(call: Call, options: OutgoingOptions): Outgoing {
     hideUsage = asking !== undefined && upstream.askUsage !== 'forward';
     body = asking ?? body;
   }
-  return { upstream, fresh, path, query, bytes: body?.chunks ?? call.bytes, hideUsage };
+  const edited = body?.isEdited ? body.chunks : undefined;
+  const decoded = call.compressed && edited !== undefined;
+  return { upstream, fresh, path, query, bytes: edited ?? call.bytes, decoded, hideUsage };
 }

@@ -1,5 +1,6 @@
 import { isIP, isIPv6 } from 'node:net';
 import { unescape } from 'node:querystring';
+import { mergeSlashes } from '../core/http.ts';
 import type { Address } from '../core/settings.ts';
 import { BadValue } from './problem.ts';
 
@@ -44,7 +45,7 @@ export function readRedisUrl(text: string): string {
 const ENDPOINT =
   /\/(?:chat\/completions|completions|responses|messages|embeddings|models\/[^/]+:\w+)$|(?<=\/v\d\w*)\/(?:models|chat)$/;
 
-/** The base URL of an upstream, from whatever a user would paste into an SDK or copy from a `curl` example. */
+/** An upstream's URL, from whatever a user would paste into an SDK or copy from a `curl` example. */
 export function readUpstreamUrl(text: string): URL {
   if (!/^https?:\/\/[^/]/i.test(text)) {
     throw new BadValue('write a URL that starts with https:// or http://, such as https://api.example.com/v1');
@@ -57,11 +58,15 @@ export function readUpstreamUrl(text: string): URL {
   const url = URL.parse(text);
   if (!url) throw new BadValue('is not a valid URL; check its host and port, and percent-encode any password');
 
-  const path = url.pathname.replace(/\/{2,}/g, '/').replace(/\/$/, '');
-  url.pathname = path.replace(ENDPOINT, '');
+  url.pathname = mergeSlashes(url.pathname).replace(/\/$/, '');
   // Left in place, this would turn every Gemini call into a stream.
   url.search = url.search.replace(/(?<=[?&])alt=sse(&|$)/, '').replace(/[?&]$/, '');
   return url;
+}
+
+/** The part of an upstream's path that its endpoints share. */
+export function basePathOf({ pathname }: URL): { basePath: string; pastedEndpoint: boolean } {
+  return { basePath: pathname.replace(ENDPOINT, '').replace(/\/$/, ''), pastedEndpoint: ENDPOINT.test(pathname) };
 }
 
 /** A user and password in a URL, as the token of HTTP Basic authentication. */

@@ -1,6 +1,6 @@
 import { unescape } from 'node:querystring';
 import type { AttemptTimeouts, Client, Settings, Upstream } from '../core/settings.ts';
-import { basicTokenOf } from './addresses.ts';
+import { basePathOf, basicTokenOf } from './addresses.ts';
 import type { KeyPath } from './problem.ts';
 import type { Config, UpstreamConfig } from './schema.ts';
 import type { Variable } from './variables.ts';
@@ -74,7 +74,7 @@ function resolveUpstream(
   return {
     name,
     origin: url.origin,
-    basePath: url.pathname.replace(/\/$/, ''),
+    ...basePathOf(url),
     query: url.search.slice(1),
     key,
     keyHeader: config.key_header,

@@ -31,12 +31,12 @@ const address = { type: ['string', 'integer'] } satisfies z.core.JSONSchema.JSON
 const models = list(text, 'an empty list matches no model; name some, or remove the key to allow all');
 
 const upstreamName = scalar((name) => {
-  if (/^[\w.:@-]{1,64}$/.test(name)) return name;
-  throw new BadValue('goes in a response header, so use up to 64 ASCII letters, digits and . _ - : @');
+  if (/^(?:[\p{L}\p{M}\p{N}_.:@-]|\p{Join_Control}){1,64}$/u.test(name)) return name;
+  throw new BadValue('use up to 64 letters of any script, digits and . _ - : @');
 });
 
 const clientName = scalar((name) => {
-  if (/^\P{C}{1,64}$/u.test(name)) return name;
+  if (/^(?:\P{C}|\p{Join_Control}){1,64}$/u.test(name)) return name;
   throw new BadValue('use up to 64 printable characters');
 });
 
@@ -49,7 +49,9 @@ const upstream = z.strictObject(
   {
     name: upstreamName
       .optional()
-      .describe("Its name in logs, metrics and `x-streamward-upstream`. Left out, it is the URL's host."),
+      .describe(
+        "Its name in logs, metrics and, percent-encoded, `x-streamward-upstream`. Left out, it is the URL's host.",
+      ),
     url: scalar(readUpstreamUrl).describe('The base URL, as you would give it to an SDK. Required.'),
     key: scalar(readUpstreamKey)
       .optional()
@@ -70,7 +72,9 @@ const upstream = z.strictObject(
       .describe(
         'The protocols that it speaks: `chat`, `responses`, `messages`, `gemini`, and `opaque` for every other path. Left out, it speaks all.',
       ),
-    rename: mapping(text, text).describe("From the client's name for a model to this upstream's name for it."),
+    rename: mapping(text, text).describe(
+      "From the client's name for a model to this upstream's name for it. Takes patterns: `'claude-*': 'vendor/claude-*'`. An exact name wins, and then the first pattern that fits.",
+    ),
     priority: integer(-MOST, MOST)
       .optional()
       .describe('Lower is tried first, and equals share the traffic. An upstream without one keeps its listed place.'),
@@ -162,7 +166,9 @@ export const configSchema = z.strictObject(
       .describe('With no output by then, ask the next upstream too. At most a tenth of requests are hedged.'),
     cors: list(scalar(readOrigin))
       .prefault([])
-      .describe('The origins whose web pages may call the gateway, such as `https://app.example.com`; `*` allows all.'),
+      .describe(
+        'The origins whose web pages may call the gateway, such as `https://app.example.com`; `*` allows all, but without cookies.',
+      ),
     trusted_proxies: list(scalar(readRange))
       .prefault([])
       .describe("Addresses and ranges, such as `10.0.0.0/8`, whose `X-Forwarded-For` gives a record's `address`."),

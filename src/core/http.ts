@@ -20,6 +20,11 @@ export function retryAfterOf(headers: HeaderMap): number | undefined {
   ].find((wait) => wait >= 0);
 }
 
+/** Most servers read a doubled slash as one. A client makes it from a base URL that ends in a slash. */
+export function mergeSlashes(path: string): string {
+  return path.replace(/\/{2,}/g, '/');
+}
+
 /** Drops the named parameters from a query and leaves the rest exactly as they were written. */
 export function withoutParameters(query: string, names: readonly string[]): string {
   if (query === '') return query;
@@ -32,3 +37,6 @@ export function withoutParameters(query: string, names: readonly string[]): stri
     .filter((pair) => !isDropped(pair))
     .join('&');
 }
+
+/** Of a request or a response. Tokens that list a user's groups outgrow Node's 16 KiB. */
+export const MAX_HEADER_BYTES = 64 * 1024;

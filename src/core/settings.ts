@@ -59,6 +59,8 @@ export interface Upstream {
   origin: string;
   /** The URL's path with no trailing slash and no endpoint such as `/chat/completions`; may be empty. */
   basePath: string;
+  /** The URL named an endpoint, so no version belongs between `basePath` and an endpoint. */
+  pastedEndpoint?: boolean;
   /** The URL's own query without `?`, such as Azure's `api-version=…`; may be empty. */
   query: string;
   key: { secret: string } | 'passthrough' | 'none';
@@ -74,7 +76,7 @@ export interface Upstream {
   wires: readonly WireName[] | undefined;
   priority: number | undefined;
   weight: number;
-  /** From the client's name for a model to this upstream's. */
+  /** From the client's name for a model to this upstream's. Either may be a glob. */
   rename: ReadonlyMap<string, string>;
   finishReason: 'required' | 'optional';
   askUsage: boolean | 'forward';

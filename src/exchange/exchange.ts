@@ -4,14 +4,14 @@ import type { Whole } from '../attempt/judge.ts';
 import { outgoingFor, type Outgoing } from '../attempt/outgoing.ts';
 import type { Continuation } from '../continue/continuation.ts';
 import { expectationOf, type Expectation } from '../continue/progress.ts';
-import { sizeOf, type ByteString } from '../core/bytes.ts';
+import type { ByteString } from '../core/bytes.ts';
 import { foundFailure, type Cause, type Failure } from '../core/failure.ts';
 import type { Account } from '../core/ledger.ts';
 import type { LiveExchange, Phase } from '../core/observer.ts';
 import type { CutReport, ExchangeRecord, Outcome } from '../core/record.ts';
 import type { Settings, Upstream } from '../core/settings.ts';
 import type { NextAttempt, Route } from '../routing/route.ts';
-import { wireOfEvents, type Call } from '../wires/call.ts';
+import { bodySizeOf, wireOfEvents, type Call } from '../wires/call.ts';
 import { Hold } from './hold.ts';
 import type { Preferences } from './preferences.ts';
 import { Recorder } from './recorder.ts';
@@ -117,7 +117,7 @@ export class Exchange {
     this.recorder = new Recorder(plan.record, plan.clientSecrets, now);
     this.hedgeAt = now + plan.settings.hedge;
     if (plan.holds) this.hold = new Hold(plan.settings.holdFor, now);
-    this.requestBytes = sizeOf(plan.call.bytes ?? []);
+    this.requestBytes = bodySizeOf(plan.call);
   }
 
   // What the relay tells the exchange.

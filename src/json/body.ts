@@ -21,11 +21,13 @@ export function outlineBody(chunks: readonly Buffer[]): Outline | undefined {
  */
 export class JsonBody {
   readonly chunks: readonly Buffer[];
+  readonly isEdited: boolean;
   private readonly members: readonly Member[];
   private readonly close: number;
 
-  private constructor(chunks: readonly Buffer[], members: readonly Member[], close: number) {
+  private constructor(chunks: readonly Buffer[], members: readonly Member[], close: number, isEdited = true) {
     this.chunks = chunks;
+    this.isEdited = isEdited;
     this.members = members;
     this.close = close;
   }
@@ -39,7 +41,7 @@ export class JsonBody {
       if (typeof key !== 'string') return undefined;
       members.push({ key, keyStart, start, end });
     }
-    return new JsonBody(chunks, members, found.close);
+    return new JsonBody(chunks, members, found.close, false);
   }
 
   keys(): string[] {

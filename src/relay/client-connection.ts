@@ -170,6 +170,9 @@ export class ClientConnection implements Downstream {
     const { vary } = headers;
     Object.assign(headers, this.ownHeaders);
     if (vary !== undefined && this.ownHeaders.vary) headers.vary = [vary, this.ownHeaders.vary].flat().join(', ');
+    // In answer to a request with credentials, a browser takes `*` for a header's name.
+    if (this.ownHeaders['access-control-allow-credentials'] && headers['access-control-expose-headers'])
+      headers['access-control-expose-headers'] = Object.keys(headers).join(', ');
     if (this.policy.closing) headers.connection = 'close';
     // Node garbles or refuses a file name beyond ASCII if it meets the length first.
     const disposition = headers['content-disposition'];

@@ -145,13 +145,13 @@ export class Sink implements ExchangeSink {
 
   private respond(status: number, headers: HeaderMap, body: ByteString): void {
     const { record } = this.plan;
-    if (record.upstream !== null) headers[UPSTREAM_HEADER] = record.upstream;
+    if (record.upstream !== null) headers[UPSTREAM_HEADER] = encodeURI(record.upstream);
     record.status = status;
     this.client.respond(status, headers, body);
   }
 
   private start(status: number, headers: HeaderMap, from: Attempt | undefined): void {
-    if (from) headers[UPSTREAM_HEADER] = from.upstream.name;
+    if (from) headers[UPSTREAM_HEADER] = encodeURI(from.upstream.name);
     this.plan.record.status = status;
     this.client.start(status, headers);
   }

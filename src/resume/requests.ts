@@ -168,10 +168,11 @@ function namesOf(id: string, credentials: readonly string[]) {
     key: hmacOf('key').digest('base64url'),
     /** The generation is random and never sent to a client, so a ticket can't be used to guess a weak key. */
     ticket: (generation: string) => hmacOf(`ticket:${generation}`).digest('base64url').slice(0, 22),
-    async fingerprint({ path, query, bytes = [] }: Call): Promise<string> {
+    async fingerprint({ path, query, body, bytes = [] }: Call): Promise<string> {
       const hmac = hmacOf(`request:${path}?${withoutParameters(query, CREDENTIAL_PARAMETERS)}\n`);
       let hashed = 0;
-      for (const chunk of bytes) {
+      // gzip stamps its bytes with the time, so one request compressed twice may differ.
+      for (const chunk of body?.chunks ?? bytes) {
         hmac.update(chunk);
         if ((hashed += chunk.length) >= HASH_BYTES) hashed = await nextTurn(0);
       }

@@ -58,7 +58,8 @@ export class Affinity {
 
   /** Called while the request's body is still at hand. */
   remember(upstream: Upstream, responseId: string | undefined): void {
-    if (responseId !== undefined) this.pins.set(responseKey(responseId), upstream.name, RESPONSE_TTL);
+    if (responseId !== undefined && !this.call.unstored)
+      this.pins.set(responseKey(responseId), upstream.name, RESPONSE_TTL);
     // A stream may yet be cut, and by then the body is gone.
     const movesPin = !this.wasDemoted && (upstream !== this.usual[0] || this.wasPinned);
     const conversation = movesPin || (this.call.stream && this.usual.length > 1) ? this.readConversation() : undefined;
@@ -75,6 +76,7 @@ export class Affinity {
 
   /** Only the second request of a joined answer has all of its text, so later calls must name that one. */
   rememberJoin(upstream: Upstream, shownId: string, storedId: string): void {
+    if (this.call.unstored) return;
     this.pins.set(responseKey(shownId), `${upstream.name}\n${storedId}`, RESPONSE_TTL);
     // A client that reads the response is shown this id, and may use it.
     this.pins.set(responseKey(storedId), upstream.name, RESPONSE_TTL);

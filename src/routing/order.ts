@@ -1,6 +1,7 @@
 import { matchesAny } from '../core/glob.ts';
 import type { WireName } from '../core/record.ts';
 import type { Upstream } from '../core/settings.ts';
+import { renamedFor } from '../wires/rename.ts';
 
 /**
  * The order in which upstreams are tried; those of one group share traffic. An upstream with no `priority` keeps
@@ -25,7 +26,7 @@ export function speaks(upstream: Upstream, wire: WireName): boolean {
 
 export function serves(upstream: Upstream, model: string | undefined): boolean {
   if (!upstream.models) return true;
-  return matchesAny(upstream.models, model ?? '') || (model !== undefined && upstream.rename.has(model));
+  return matchesAny(upstream.models, model ?? '') || renamedFor(upstream, model) !== undefined;
 }
 
 /** Upstreams with the same `models` are taken for addresses of one provider. */

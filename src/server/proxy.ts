@@ -2,6 +2,7 @@ import { METHODS } from 'node:http';
 import { fastify, type FastifyInstance, type FastifyReply, type FastifyRequest } from 'fastify';
 import { handleRequest } from '../admission/admit.ts';
 import type { Services } from '../admission/services.ts';
+import { MAX_HEADER_BYTES } from '../core/http.ts';
 import { registerHealthRoutes } from './admin.ts';
 
 /** Longer than any load balancer's idle time (Google's is 600 s), so that it is never we who close first. */
@@ -15,6 +16,7 @@ export function createProxyServer(services: Services): FastifyInstance {
     handleRequest(request.raw, reply.raw, services);
   };
   const app = fastify({
+    http: { maxHeaderSize: MAX_HEADER_BYTES },
     keepAliveTimeout: KEEP_ALIVE,
     forceCloseConnections: true,
     return503OnClosing: false,

@@ -42,7 +42,8 @@ export function requestHeaders(
   const hopByHop = namedInConnection(headers);
   const sent: HeaderMap = {};
   for (const name in headers) {
-    if (NOT_SENT_UP.has(name) || PREFIXES_NOT_SENT_UP.test(name) || hopByHop?.includes(name)) continue;
+    if (NOT_SENT_UP.has(name) || hopByHop?.includes(name)) continue;
+    if (PREFIXES_NOT_SENT_UP.test(name) && !isForAiGateway(name, upstream)) continue;
     if (key === 'passthrough' || !(CREDENTIAL_HEADERS.includes(name) || CHOOSES_ACCOUNT.test(name)))
       sent[name] = headers[name];
   }
@@ -55,17 +56,23 @@ export function requestHeaders(
   return Object.assign(sent, upstream.headers);
 }
 
-export function responseHeaders(headers: HeaderMap, { secrets }: Upstream): HeaderMap {
+export function responseHeaders(headers: HeaderMap, upstream: Upstream): HeaderMap {
+  const { secrets } = upstream;
   const hopByHop = namedInConnection(headers);
   const sent: HeaderMap = {};
   for (const name in headers) {
     const value = headers[name];
-    if (value === undefined || NOT_SENT_DOWN.has(name) || PREFIXES_NOT_SENT_DOWN.test(name) || hopByHop?.includes(name))
-      continue;
+    if (value === undefined || NOT_SENT_DOWN.has(name) || hopByHop?.includes(name)) continue;
+    if (PREFIXES_NOT_SENT_DOWN.test(name) && !isForAiGateway(name, upstream)) continue;
     // A redirect's location may repeat a key from the query.
     sent[name] = Array.isArray(value) ? value.map((each) => redact(each, secrets)) : redact(value, secrets);
   }
   return sent;
+}
+
+/** Cloudflare's AI Gateway takes its key and settings in these, so they pass only where the account is the caller's. */
+function isForAiGateway(name: string, { key }: Upstream): boolean {
+  return key === 'passthrough' && name.startsWith('cf-aig-');
 }
 
 function namedInConnection(headers: HeaderMap): string[] | undefined {

@@ -26,7 +26,7 @@ const DESCRIPTIONS: Readonly<Record<string, string>> = {
 
 /** With `finishFlush`, a cut body still yields all that arrived. The wire's reader decides whether it is whole. */
 const unzip = () => zlib.createUnzip({ finishFlush: zlib.constants.Z_SYNC_FLUSH });
-const DECODERS = new Map<string, () => Transform>([
+export const DECODERS = new Map<string, () => Transform>([
   ['gzip', unzip],
   ['x-gzip', unzip],
   ['deflate', unzip],
@@ -55,6 +55,7 @@ export function watchSockets(): () => void {
 export class HttpAttempt implements Dispatcher.DispatchHandler, AttemptHandle {
   /** Gives the connection back, saying whether the response came to its end. */
   release: ((isWhole: boolean) => void) | undefined;
+  redirects: { follows(status: number, headers: HeaderMap): boolean } | undefined;
   /** Unset once the attempt has ended, for whatever reason. */
   private listener: AttemptListener | undefined;
   private readonly upstream: Upstream;
@@ -104,6 +105,11 @@ export class HttpAttempt implements Dispatcher.DispatchHandler, AttemptHandle {
   onResponseStart(controller: Dispatcher.DispatchController, status: number, received: HeaderMap): void {
     if (status < 200) return;
     this.answered = true;
+    if (this.redirects?.follows(status, received)) {
+      this.listener = undefined;
+      this.dropsBody = true;
+      return;
+    }
     this.bytesLeft = Number(headerValue(received, 'content-length'));
     // They are views of the socket's read, which they would keep alive for as long as the stream.
     controller.rawHeaders = null;

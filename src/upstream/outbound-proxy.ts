@@ -26,6 +26,7 @@ export function outboundProxyProblems(upstreams: readonly Destination[]): string
 
 /** As for curl, a bare `host:port` is an HTTP proxy. */
 function proxyIn(name: string): string {
-  const value = process.env[name]?.trim() ?? '';
+  // undici always has a SOCKS proxy resolve the host, which is what curl calls `socks5h`.
+  const value = process.env[name]?.trim().replace(/^socks5h:/i, 'socks5:') ?? '';
   return value === '' || value.includes('://') ? value : `http://${value}`;
 }

@@ -1,4 +1,5 @@
 import { Client, EnvHttpProxyAgent, type Dispatcher } from 'undici';
+import { MAX_HEADER_BYTES } from '../core/http.ts';
 import type { Upstream } from '../core/settings.ts';
 import { directConnector } from './direct-reads.ts';
 import type { HttpAttempt } from './http-attempt.ts';
@@ -6,6 +7,7 @@ import { outboundProxies } from './outbound-proxy.ts';
 
 const OPTIONS = {
   allowH2: false,
+  maxHeaderSize: MAX_HEADER_BYTES,
   // Below the 60 s after which load balancers commonly close an idle connection.
   keepAliveTimeout: 30_000,
   // Node gives each of a host's addresses 500 ms, which one lost packet to a far provider exceeds.
@@ -37,8 +39,13 @@ export function openPool(upstream: Upstream): Pool {
 
 /** undici's own pool goes through its busy connections for every request, and under long streams there are thousands. */
 function directPool(origin: string, timeout: number): Pool {
-  const { keepAliveTimeout, ...socketOptions } = OPTIONS;
-  const options = { allowH2: false, keepAliveTimeout, connect: directConnector({ ...socketOptions, timeout }) };
+  const { keepAliveTimeout, maxHeaderSize, ...socketOptions } = OPTIONS;
+  const options = {
+    allowH2: false,
+    keepAliveTimeout,
+    maxHeaderSize,
+    connect: directConnector({ ...socketOptions, timeout }),
+  };
   const all = new Set<Client>();
   /** The last one used is the next, so that the spare ones time out. */
   const idle: Client[] = [];

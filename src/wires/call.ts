@@ -1,16 +1,18 @@
+import { sizeOf } from '../core/bytes.ts';
 import { gatewayError, type ApiError } from '../core/errors.ts';
-import type { HeaderMap } from '../core/http.ts';
-import { JsonBody, outlineBody } from '../json/body.ts';
+import { mergeSlashes, type HeaderMap } from '../core/http.ts';
+import { JsonBody, JsonList, outlineBody } from '../json/body.ts';
 import { MAX_DEPTH } from '../json/outline.ts';
+import type { Json } from '../json/value.ts';
 import { WIRES } from './index.ts';
 import type { Endpoint, RequestLine, Wire } from './wire.ts';
 
 /** A client's request, as far as the gateway needs to understand it. */
 export interface Call extends RequestLine {
-  readonly wire: Wire;
+  wire: Wire;
   /** The wire whose key header and error shape apply. On an opaque path it is told by the client's headers. */
-  readonly dialect: Wire;
-  readonly kind: Endpoint['kind'];
+  dialect: Wire;
+  kind: Endpoint['kind'];
   model: string | undefined;
   readonly modelInPath: boolean;
   stream: boolean;
@@ -18,25 +20,31 @@ export interface Call extends RequestLine {
   responseId: string | undefined;
   /** The upstream keeps working without us, and the client needs the response's id at once. */
   background: boolean;
+  /** The provider is told not to keep the answer, so no later call can name it. */
+  unstored: boolean;
   /** Sending it twice does no harm beyond the bill. */
   repeatable: boolean;
   choices: number;
   /** The body of a call that is read whole; let go once it can't be needed again. */
   bytes: readonly Buffer[] | undefined;
-  /** The same bytes, if they are one JSON object. */
+  compressed: boolean;
+  /** The same bytes, decompressed, if they are one JSON object. */
   body: JsonBody | undefined;
 }
 
 const ALL_WIRES = Object.values(WIRES);
 const OPAQUE: Endpoint = { kind: 'opaque' };
 const MAX_MODEL_LENGTH = 512;
+/** Servers written in Python take any of these for a switch that is on. */
+const TRUE = /^(?:true|1|yes|on)$/i;
 
 /** Classifies a request by its first line and headers, before its body is read. */
 export function identify(line: RequestLine, headers: HeaderMap): Call {
+  const merged = { ...line, path: mergeSlashes(line.path) };
   let wire = WIRES.opaque;
   let endpoint = OPAQUE;
   for (const candidate of ALL_WIRES) {
-    const found = candidate.match(line);
+    const found = candidate.match(merged);
     if (!found) continue;
     wire = candidate;
     endpoint = found;
@@ -48,16 +56,18 @@ export function identify(line: RequestLine, headers: HeaderMap): Call {
     path: line.path,
     query: line.query,
     wire,
-    dialect: wire === WIRES.opaque ? dialectOf(line.path, headers) : wire,
+    dialect: wire === WIRES.opaque ? dialectOf(merged.path, headers) : (endpoint.dialect ?? wire),
     kind,
     model,
     modelInPath: model !== undefined,
     stream: endpoint.stream ?? false,
     responseId,
     background: kind === 'stored',
+    unstored: false,
     repeatable: kind === 'generate' || kind === 'compute' || line.method === 'GET',
     choices: 1,
     bytes: undefined,
+    compressed: false,
     body: undefined,
   };
 }
@@ -85,12 +95,17 @@ export function isUnlabelled(call: Call): boolean {
 }
 
 /** Completes a model call from its body. A body that is not JSON is the upstream's to refuse. */
-export function attachBody(call: Call, bytes: readonly Buffer[]): ApiError | undefined {
-  const found = outlineBody(bytes);
+export function attachBody(call: Call, bytes: readonly Buffer[], decoded = bytes): ApiError | undefined {
+  const found = outlineBody(decoded);
   if (found?.tooDeep) return gatewayError('bad_request', `the body nests deeper than ${MAX_DEPTH} levels`);
-  const body = found && JsonBody.scan(bytes, found);
+  const body = found && JsonBody.scan(decoded, found);
   call.bytes = bytes;
+  if (call.model === undefined && isJsonRpc(found?.isArray ? lastOfBatch(decoded) : body)) {
+    Object.assign(call, { wire: WIRES.opaque, dialect: WIRES.chat, kind: 'opaque', repeatable: false });
+    return undefined;
+  }
   call.body = body;
+  call.compressed = decoded !== bytes;
   if (!body) return undefined;
 
   // Servers differ on which of two keys counts, and those written in Go ignore case.
@@ -104,9 +119,27 @@ export function attachBody(call: Call, bytes: readonly Buffer[]): ApiError | und
   call.model = model;
   call.wire.storage?.read(body, call);
   if (call.kind !== 'generate') return undefined;
-  if (!call.wire.streamInUrl) call.stream = body.setting('stream') === true;
+  if (!call.wire.streamInUrl) call.stream = isOn(body.setting('stream'));
   if (call.stream) call.choices = call.wire.generation?.requests.choices?.(body) ?? 1;
   return undefined;
+}
+
+function isOn(setting: Json | undefined): boolean {
+  return typeof setting !== 'object' && TRUE.test(String(setting));
+}
+
+/** MCP also posts to `/messages`, and a tool that it calls must not run twice. */
+function isJsonRpc(body: JsonBody | undefined): boolean {
+  return body !== undefined && body.has('jsonrpc') && !body.has('model');
+}
+
+function lastOfBatch(bytes: readonly Buffer[]): JsonBody | undefined {
+  return JsonBody.scan(JsonList.scan(bytes)?.last() ?? []);
+}
+
+/** The memory that a call's body takes. A compressed one is held in both forms. */
+export function bodySizeOf({ bytes = [], body, compressed }: Call): number {
+  return sizeOf(bytes) + (body && compressed ? sizeOf(body.chunks) : 0);
 }
 
 /** Every model that the call could be served by: OpenRouter falls back to those in a `models` list. */

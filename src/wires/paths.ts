@@ -1,3 +1,4 @@
+import { mergeSlashes } from '../core/http.ts';
 import type { RequestLine } from './wire.ts';
 
 /** Whatever a client puts before an endpoint, such as `/v1` or `/api/paas/v4`. Nothing in it can hide a second path. */
@@ -13,13 +14,16 @@ export function deploymentIn(path: string): string | undefined {
   return /\/deployments\/([^/]+)\//i.exec(path)?.[1];
 }
 
-/** A colon ends the name only before one of Gemini's methods: Ollama's names have colons of their own. */
+/** A colon ends the name only before one of Google's methods: Ollama's names have colons of their own. */
 const MODEL_IN_PATH =
-  /(?<=\/deployments\/)[^/]+(?=\/)|(?<=\/(?:models|tunedModels)\/).+?(?=(?:(?::|%3A)(?:\w+Contents?|countTokens|predict)|\/)?$)/i;
+  /(?<=\/deployments\/)[^/]+(?=\/)|(?<=\/(?:models|tunedModels)\/).+?(?=(?:(?::|%3A)(?:\w+Contents?|countTokens|\w*predict)|\/)?$)/i;
 
 /** The path with another model where it names one. */
 export function renameInPath(path: string, model: string): string {
-  return path.replace(MODEL_IN_PATH, () => model.split('/').map(encodeURIComponent).join('/'));
+  const name = encodeURIComponent(model).replaceAll('%2F', '/').replaceAll('%40', '@');
+  const renamed = mergeSlashes(path).replace(MODEL_IN_PATH, () => name);
+  // A pattern can cut a dot segment out of the client's name for the model.
+  return DOT_SEGMENT.test(renamed) ? path : renamed;
 }
 
 const VERSION = String.raw`/v\d+(?:(?:alpha|beta)\d*)?(?=/|$)`;
@@ -27,17 +31,18 @@ const ANY_VERSION = new RegExp(VERSION);
 const LEADING_VERSION = new RegExp(`^${VERSION}`);
 const CLOSING_VERSION = new RegExp(`${VERSION}(?:/openai)?$`);
 /** An SDK that adds its own version to a base URL that already ends in `/v1`. */
-const DOUBLED_VERSION = new RegExp(`^(?:/v1)+(?=${VERSION})`);
+const DOUBLED_VERSION = new RegExp(`^(?:/v1/*)+(?=${VERSION})`);
 const AZURE_DEPLOYMENT = /\/deployments\/[^/]+$/;
 const AZURE_ROOT = /\/openai(?:\/v1|\/deployments\/[^/]+)?$/;
 
-/** A base with a version stands in for the client's `/v1`. Any other base is a prefix. */
-export function joinPath(base: string, asked: string): string {
-  const path = asked.replace(DOUBLED_VERSION, '');
+/** A base with a version, or one cut from a pasted endpoint, stands in for the client's `/v1`. Any other is a prefix. */
+export function joinPath(base: string, asked: string, pastedEndpoint = false): string {
+  const path = (base === '' ? asked : asked.replace(/^\/+/, '/')).replace(DOUBLED_VERSION, '');
   // Azure's SDKs spell out `/openai/deployments/…`, and Gemini's uploads `/upload/v1beta/…`.
   if (path.startsWith('/openai/')) return base.replace(AZURE_ROOT, '').replace(CLOSING_VERSION, '') + path;
   if (path.startsWith('/upload/')) return base.replace(CLOSING_VERSION, '') + path;
-  if (!ANY_VERSION.test(base) && !AZURE_DEPLOYMENT.test(base)) return base + path;
+  if (!ANY_VERSION.test(base) && !AZURE_DEPLOYMENT.test(base))
+    return base + (pastedEndpoint ? path.replace(LEADING_VERSION, '') : path);
   if (path.startsWith(base) && path[base.length] === '/') return path;
   const version = LEADING_VERSION.exec(path)?.[0] ?? '';
   // Another version, such as Gemini's `/v1beta`, is the client's choice, and replaces one that ends the base.

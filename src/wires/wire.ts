@@ -31,7 +31,10 @@ export interface Wire {
 
 export interface Storage {
   /** Notes on a call what its body says of stored responses. */
-  read(body: JsonBody, call: { responseId: string | undefined; background: boolean; repeatable: boolean }): void;
+  read(
+    body: JsonBody,
+    call: { responseId: string | undefined; background: boolean; unstored: boolean; repeatable: boolean },
+  ): void;
   /** Changes which response a call names. */
   repoint(call: { path: string; body: JsonBody | undefined }, responseId: string): void;
 }
@@ -53,6 +56,8 @@ export interface Endpoint {
   model?: string;
   stream?: boolean;
   responseId?: string;
+  /** Set where the endpoint takes its key in another header than the wire's. */
+  dialect?: Wire;
 }
 
 /** What a call sends to an upstream, apart from headers. */

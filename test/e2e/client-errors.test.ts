@@ -31,8 +31,16 @@ describe.each(EVERY_WIRE)('on $name a message of ours', (wire) => {
 });
 
 describe.each([
-  ['GeminiCLI-tui/0.72.0', gemini, data({ candidates: [{ content: { parts: [{ functionCall: { name: 'run_me' } }] } }] })],
-  ['opencode/1.19.6', chat, data({ choices: [{ delta: { tool_calls: [{ index: 0, function: { name: 'run_me', arguments: '{}' } }] } }] })],
+  [
+    'GeminiCLI-tui/0.72.0',
+    gemini,
+    data({ candidates: [{ content: { parts: [{ functionCall: { name: 'run_me' } }] } }] }),
+  ],
+  [
+    'opencode/1.19.6',
+    chat,
+    data({ choices: [{ delta: { tool_calls: [{ index: 0, function: { name: 'run_me', arguments: '{}' } }] } }] }),
+  ],
 ])('%s', (agent, wire, call) => {
   test('gets a call with its finish, unchanged', async () => {
     const events = [...wire.begun(), call, ...wire.finish(), wire.marker];

@@ -50,7 +50,8 @@ test('a client that leaves ends both attempts', async () => {
 
 test('a tenth of requests are hedged, and losing opens no breaker', async () => {
   const { gateway, main, backup } = await setUp(after(10, healthy), healthy, { hedge: '2ms' });
-  for (let count = 0; count < 60; count++) await gateway.send(chat.request({ messages: [{ role: 'user', content: `${count}` }] }));
+  for (let count = 0; count < 60; count++)
+    await gateway.send(chat.request({ messages: [{ role: 'user', content: `${count}` }] }));
   expect([main.requests.length, backup.requests.length]).toEqual([60, 6]);
 });
 

@@ -28,7 +28,12 @@ describe.each(EVERY_WIRE)('a held $name answer', (wire) => {
     const reply = await gateway.send(wire.request({ tools }));
     expect(reply.text).toBe(wire.whole().join(''));
     const record = await gateway.record();
-    expect(record).toMatchObject({ outcome: 'complete', rescued: true, discarded_attempts: 2, discarded_input_tokens: 22 });
+    expect(record).toMatchObject({
+      outcome: 'complete',
+      rescued: true,
+      discarded_attempts: 2,
+      discarded_input_tokens: 22,
+    });
     expect(record.discarded_output_tokens).toBeGreaterThanOrEqual(4);
     expect(record.attempts.map(({ discarded }) => discarded)).toEqual([true, true, undefined]);
   });
@@ -58,7 +63,12 @@ describe.each(EVERY_WIRE)('a held $name answer', (wire) => {
     const world = held(wire, { timeouts: { gap: '90s' }, hold_for: 'off' }).data(wire.begun(OTHER));
     expect(world.wait(90 * SECOND - 1).asked).toHaveLength(1);
     expect(world.wait(1).asked).toHaveLength(2);
-    world.head().data(wire.begun()).wait(5 * MINUTE).data(wire.whole().slice(wire.begun().length)).end();
+    world
+      .head()
+      .data(wire.begun())
+      .wait(5 * MINUTE)
+      .data(wire.whole().slice(wire.begun().length))
+      .end();
     expect(world.text.endsWith(wire.whole().join(''))).toBe(true);
     expect(world.record.attempts.map(({ cause }) => cause)).toEqual(['gap_timeout', null]);
   });
@@ -87,9 +97,12 @@ test("a client's own hold replaces the top level's, and a bad header is refused"
 });
 
 test('repeats are outside the allowance for second tries', async () => {
-  const upstream = await startUpstream((response, _request, index) => streams(index % 2 ? chat.whole() : [chat.begun(), CLOSE])(response));
+  const upstream = await startUpstream((response, _request, index) =>
+    streams(index % 2 ? chat.whole() : [chat.begun(), CLOSE])(response),
+  );
   const gateway = await gatewayTo(upstream, { hold: 'all' });
-  for (let count = 0; count < 30; count++) expect((await gateway.send(chat.request())).text).toBe(chat.whole().join(''));
+  for (let count = 0; count < 30; count++)
+    expect((await gateway.send(chat.request())).text).toBe(chat.whole().join(''));
 });
 
 test("an error that is the request's own fault is not asked again", () => {
@@ -105,11 +118,19 @@ test('the upstream that cut is asked again if the backup refuses', async () => {
 
 test.each([
   [responses, { type: 'response.output_item.added', item: { type: 'mcp_call' } }, 1],
-  [responses, { type: 'response.output_item.added', item: { type: 'shell_call', environment: { type: 'container_reference' } } }, 1],
+  [
+    responses,
+    { type: 'response.output_item.added', item: { type: 'shell_call', environment: { type: 'container_reference' } } },
+    1,
+  ],
   [responses, { type: 'response.output_item.added', item: { type: 'web_search_call' } }, 2],
   [responses, { type: 'response.output_item.added', item: { type: 'function_call', name: 'mcp' } }, 2],
   [messages, { type: 'content_block_start', content_block: { type: 'mcp_tool_use' } }, 1],
-  [messages, { type: 'content_block_start', content_block: { type: 'server_tool_use', name: 'bash_code_execution' } }, 1],
+  [
+    messages,
+    { type: 'content_block_start', content_block: { type: 'server_tool_use', name: 'bash_code_execution' } },
+    1,
+  ],
   [messages, { type: 'content_block_start', content_block: { type: 'server_tool_use', name: 'web_search' } }, 2],
   [messages, { type: 'content_block_start', content_block: { type: 'tool_use', name: 'code_execution' } }, 2],
 ])('an answer is asked again only if no tool has had an outside effect (%#)', (wire, event, calls) => {
@@ -153,7 +174,9 @@ describe('timeouts.gap', () => {
     ['with no attempt left', chat, chat.begun(), { retry: { attempts: 1 } }, 1],
     ['with nothing held or continued', chat, chat.begun(), { hold: 'off' }, 1],
   ])('%s leads to the right number of calls', (_name, wire, events, config, calls) => {
-    const world = held(wire, { ...gap, ...config }).data(events).wait(95 * SECOND);
+    const world = held(wire, { ...gap, ...config })
+      .data(events)
+      .wait(95 * SECOND);
     expect([world.asked.length, world.record]).toEqual([calls, undefined]);
   });
 

@@ -118,13 +118,13 @@ describe('other paths', () => {
   });
 
   test.each([{ path: '/v1/files/f/content' }, chat.request()])(
-    'a redirect from $path is passed on',
+    'a redirect from $path to another origin is passed on',
     async (request) => {
-      const { upstream, gateway } = await proxy(answers(307, 'moved', { location: '/elsewhere' }));
+      const { upstream, gateway } = await proxy(answers(307, 'moved', { location: 'https://other.example/' }));
       expect(await gateway.send(request)).toMatchObject({
         status: 307,
         text: 'moved',
-        headers: { location: '/elsewhere' },
+        headers: { location: 'https://other.example/' },
       });
       expect(upstream.requests).toHaveLength(1);
     },

@@ -139,7 +139,7 @@ describe('client keys', () => {
     ];
     for (const request of refused) expect(await statusOf(request), request.path).toBe(403);
     const packed = { path: '/v1/chat/completions', body: gzipSync('{"model":"large"}') };
-    expect(await statusOf(withHeaders(packed, { 'content-encoding': 'gzip' }))).toBe(400);
+    expect(await statusOf(withHeaders(packed, { 'content-encoding': 'gzip' }))).toBe(403);
   });
 
   test('under a secret, other paths are closed until paths opens them', async () => {
@@ -231,7 +231,8 @@ describe('CORS', () => {
       expect(Object.entries(headers).filter(([name]) => /^(access-control|vary)/.test(name))).toEqual([
         ['vary', 'origin'],
         ['access-control-allow-origin', origin],
-        ['access-control-expose-headers', '*'],
+        ['access-control-allow-credentials', 'true'],
+        ['access-control-expose-headers', expect.stringContaining('x-streamward-request-id')],
       ]);
     }
   });

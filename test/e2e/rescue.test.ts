@@ -33,24 +33,30 @@ describe('--rescue', () => {
   });
 });
 
-test.each(EVERY_WIRE)('a lone $name upstream that cuts three streams in ten delivers nearly all whole', async (wire) => {
-  let seed = 20_270_105;
-  const random = () => (seed = (seed * 48_271) % 2_147_483_647) / 2_147_483_647;
-  const answerOf = (index) => wire.whole(Array.from({ length: 60 }, (_, word) => `${index}.${word} `)).join('');
-  const upstream = await startUpstream((response, _request, index) => {
-    const bytes = Buffer.from(answerOf(index));
-    response.writeHead(200, SSE);
-    if (random() >= 0.3) response.end(bytes);
-    else response.write(bytes.subarray(0, random() * bytes.length), () => response.socket.end());
-  });
-  const gateway = await gatewayTo(upstream, { hold: 'tools', retry: { max_wait: '1ms' } });
-  let whole = 0;
-  for (let count = 0; count < REQUESTS; count++) {
-    const reply = await gateway.send(wire.request({ tools: [{ name: 'f' }] }));
-    if (reply.status === 200) whole++;
-    expect(reply.text).toEqual(reply.status === 200 ? answerOf(upstream.requests.length - 1) : expect.stringContaining('connection lost'));
-  }
-  if (process.env.STREAMWARD_TEST_RESCUES) console.log(`${wire.name}: ${whole} of ${REQUESTS} whole, in ${upstream.requests.length} calls`);
-  expect(upstream.requests.length).toBeGreaterThan(1.2 * REQUESTS);
-  expect(whole).toBeGreaterThanOrEqual(0.96 * REQUESTS);
-});
+test.each(EVERY_WIRE)(
+  'a lone $name upstream that cuts three streams in ten delivers nearly all whole',
+  async (wire) => {
+    let seed = 20_270_105;
+    const random = () => (seed = (seed * 48_271) % 2_147_483_647) / 2_147_483_647;
+    const answerOf = (index) => wire.whole(Array.from({ length: 60 }, (_, word) => `${index}.${word} `)).join('');
+    const upstream = await startUpstream((response, _request, index) => {
+      const bytes = Buffer.from(answerOf(index));
+      response.writeHead(200, SSE);
+      if (random() >= 0.3) response.end(bytes);
+      else response.write(bytes.subarray(0, random() * bytes.length), () => response.socket.end());
+    });
+    const gateway = await gatewayTo(upstream, { hold: 'tools', retry: { max_wait: '1ms' } });
+    let whole = 0;
+    for (let count = 0; count < REQUESTS; count++) {
+      const reply = await gateway.send(wire.request({ tools: [{ name: 'f' }] }));
+      if (reply.status === 200) whole++;
+      expect(reply.text).toEqual(
+        reply.status === 200 ? answerOf(upstream.requests.length - 1) : expect.stringContaining('connection lost'),
+      );
+    }
+    if (process.env.STREAMWARD_TEST_RESCUES)
+      console.log(`${wire.name}: ${whole} of ${REQUESTS} whole, in ${upstream.requests.length} calls`);
+    expect(upstream.requests.length).toBeGreaterThan(1.2 * REQUESTS);
+    expect(whole).toBeGreaterThanOrEqual(0.96 * REQUESTS);
+  },
+);

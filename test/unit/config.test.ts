@@ -283,7 +283,7 @@ describe('a file as people save it', () => {
     ['admin: 0.0.0.0:8080', 'FILE:3: admin: has the same address as listen'],
     ['cors: [example.com]', 'FILE:3: cors[0]: write an origin'],
     ['redis: cache:6379', 'FILE:3: redis: write a URL such as redis://'],
-    ['    name: 主线路', 'FILE:3: upstreams[0].name: goes in a response header'],
+    ['    name: a/b', 'FILE:3: upstreams[0].name: use up to 64 letters'],
     ['    wires: [openai]', 'FILE:3: upstreams[0].wires[0]: write one of chat, responses'],
     ['    models: []', 'FILE:3: upstreams[0].models: an empty list matches no model'],
     ['    key:', 'FILE:3: upstreams[0].key: has no value'],

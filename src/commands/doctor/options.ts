@@ -1,6 +1,6 @@
 import { validateHeaderName, validateHeaderValue } from 'node:http';
 import { unescape } from 'node:querystring';
-import { basicTokenOf, readUpstreamUrl } from '../../config/addresses.ts';
+import { basePathOf, basicTokenOf, readUpstreamUrl } from '../../config/addresses.ts';
 import { BadValue } from '../../config/problem.ts';
 import type { Environment } from '../../config/variables.ts';
 import { formatDuration, parseDuration } from '../../core/duration.ts';
@@ -86,6 +86,7 @@ export function secretsOf({ base, login, key, headers }: Target): string[] {
 function readTarget(label: string, url: string, key: string | undefined, headers: Target['headers']): Target {
   try {
     const base = readUpstreamUrl(url);
+    base.pathname = basePathOf(base).basePath;
     return { base, login: basicTokenOf(base), name: base.origin + base.pathname.replace(/\/$/, ''), key, headers };
   } catch (error) {
     throw error instanceof BadValue ? new UsageError(`${label}: ${error.message}`) : error;

@@ -10,11 +10,18 @@ const requests: Requests = {
   turnsKey: 'messages',
   tokenLimit: (body) => asCount(body.setting('max_tokens')),
   isStructured: (body) => (body.child('output_config')?.child('format') ?? body.child('output_format')) !== undefined,
-  withoutStreaming: (payload) => ({ ...payload, body: payload.body.set('stream', false) }),
+  withoutStreaming: ({ path, query, body }) => ({
+    path: path.replace(/streamRawPredict$/, 'rawPredict'),
+    query,
+    body: body.set('stream', false),
+  }),
 };
 
 /** Only straight after a version or the root: other APIs have `/threads/{id}/messages` and the like. */
 const ENDPOINT = endpointPattern(String.raw`(?<=^/|/v\d\w*/)messages(/count_tokens)?`);
+
+/** Vertex serves other publishers' models, in their own protocols, under the same methods. */
+const ON_VERTEX = /(?:\/anthropic\/models\/|\/models\/(?=claude))([^/]{1,512})(?::|%3[Aa])(?:streamR|r)awPredict$/;
 
 export const messages: Wire = {
   name: 'messages',
@@ -22,10 +29,17 @@ export const messages: Wire = {
   heartbeat: writeEvent({ type: 'ping' }, 'ping'),
   decidingKeys: ['type', 'object'],
   match({ method, path }) {
-    const found = method === 'POST' ? ENDPOINT.exec(path) : null;
-    return found ? { kind: found[1] ? 'compute' : 'generate' } : undefined;
+    if (method !== 'POST') return undefined;
+    const found = ENDPOINT.exec(path);
+    if (found) return { kind: found[1] ? 'compute' : 'generate' };
+    const name = ON_VERTEX.exec(path)?.[1];
+    if (name === undefined) return undefined;
+    if (name === 'count-tokens') return { kind: 'compute', dialect: vertex };
+    return { kind: 'generate', model: decodeURIComponent(name), dialect: vertex };
   },
   reader: (options) => new MessagesReader(options),
   errorBody: messagesErrorBody,
   generation: { requests, summarise, render },
 };
+
+const vertex: Wire = { ...messages, keyHeader: 'authorization' };

@@ -19,6 +19,7 @@ const storage: Storage = {
   read(body, call) {
     call.responseId = body.text('previous_response_id');
     call.background = body.setting('background') === true;
+    call.unstored = body.setting('store') === false;
     call.repeatable = !call.background;
   },
 
