@@ -86,6 +86,11 @@ export class AnswerStream {
     );
   }
 
+  /** An event has begun to arrive, and has not been read. */
+  get isInsideEvent(): boolean {
+    return this.framer.tailLength > 0;
+  }
+
   push(bytes: ByteString): void {
     this.framer.push(bytes);
   }
@@ -129,7 +134,8 @@ export class AnswerStream {
 
   /** Passes the unfinished tail as it is, for a body that ended properly in a protocol we don't know. */
   passTail(): void {
-    this.ready.add(this.framer.takeTail());
+    const tail = this.framer.takeTail();
+    this.pass(tail, readBlock(this.reader, tail).reading);
   }
 
   /** Whether the error event carried nothing of the answer, so that another answer could follow in its place. */

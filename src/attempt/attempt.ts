@@ -64,8 +64,10 @@ export class Attempt {
   private readonly client: AttemptPlan['client'];
   private readonly quirks: Quirks;
   private readonly source: AnswerSource;
-  private readonly transcript: Transcript | undefined;
+  /** Kept only until the answer takes it, so that the answer can free its text. */
+  private transcript: Transcript | undefined;
   private bodyOver = false;
+  private tooLarge = false;
 
   constructor(plan: AttemptPlan, now: number) {
     const { upstream, hideUsage } = plan.outgoing;
@@ -74,7 +76,7 @@ export class Attempt {
     this.settings = plan.settings;
     this.client = plan.client;
     this.quirks = plan.quirks;
-    this.transcript = plan.transcript;
+    this.transcript = plan.answer ? undefined : plan.transcript;
     this.joiner = plan.joiner;
     this.clocks = new Clocks(upstream.timeouts, plan.idleLimit, now);
     this.body = new UpstreamBody(plan.call, plan.settings);
@@ -156,7 +158,10 @@ export class Attempt {
   provenVerdict(): Verdict | undefined {
     const { answer } = this;
     if (answer?.error) return judgeErrorEvent(this.upstream, answer.error);
-    return answer?.opened && answer.reader.finished && !answer.reader.provisional ? wholeStream(answer) : undefined;
+    if (!answer?.opened || !answer.reader.finished || answer.reader.provisional) return undefined;
+    // What follows a finish may be more of the answer, unless only usage and the end marker can still come.
+    const hasUnread = this.tooLarge || answer.isInsideEvent;
+    return hasUnread && !answer.reader.closing ? undefined : wholeStream(answer);
   }
 
   /** Lets the error event go to the client, with whatever the upstream sends behind it. The verdict waits for that. */
@@ -187,7 +192,8 @@ export class Attempt {
   // Event streams.
 
   private answerStream(): AnswerStream {
-    const { call, source } = this;
+    const { call, source, transcript } = this;
+    this.transcript = undefined;
     return (this.answer ??= new AnswerStream({
       wire: wireOfEvents(call),
       quirks: this.quirks,
@@ -197,7 +203,7 @@ export class Attempt {
       hideUsage: source.hideUsage,
       maxEventBytes: this.settings.limits.event,
       opensAtOnce: call.background,
-      transcript: this.transcript,
+      transcript,
     }));
   }
 
@@ -233,6 +239,7 @@ export class Attempt {
   }
 
   private stopAt(stop: Stop, answer: AnswerStream): void {
+    this.tooLarge = stop === 'too_large';
     if (stop === 'too_large') return this.fail(stop, 'an event, or what came before any output, exceeds limits.event');
     this.stoppedAtError = stop === 'error';
     this.fail('no_finish', answer.outputs > 0 ? NO_FINISH : 'the stream ended with no output');

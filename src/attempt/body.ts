@@ -12,6 +12,7 @@ export type BodyKind = 'unknown' | 'events' | 'json' | 'page' | 'error' | 'relay
 const SSE_STARTS = [':', 'data:', 'event:', 'id:', 'retry:', 'error:'];
 const WHITE_SPACE = /^[ \t\r\n]+/;
 const MEDIA = /^(?:audio|image|video)\/|^application\/octet-stream/i;
+const JSON_TYPE = /^application\/(?:[\w.-]+\+)?json/i;
 const LONGEST_START = 6;
 
 /** What the status and headers alone can tell. A model's answer is known only by its bytes. */
@@ -20,10 +21,10 @@ export function kindByHead(call: Call, upstream: Upstream, status: number, heade
   if (status >= (isAnswer ? 300 : 400)) return 'error';
   const type = headerValue(headers, 'content-type') ?? '';
   if (!isAnswer) {
-    if (status !== 200 || call.method === 'HEAD') return 'relayed';
-    // An error under a 200 may quote our secret.
-    if (upstream.secrets.length > 0 && type.startsWith('application/json')) return 'json';
-    return isLabelledSse(headers) ? 'events' : 'relayed';
+    if (status >= 300 || call.method === 'HEAD') return 'relayed';
+    if (status === 200 && isLabelledSse(headers)) return 'events';
+    // An error under a 2xx may quote our secret.
+    return upstream.secrets.length > 0 && (call.kind !== 'opaque' || JSON_TYPE.test(type)) ? 'json' : 'relayed';
   }
   return call.kind === 'compute' && MEDIA.test(type) ? 'relayed' : 'unknown';
 }

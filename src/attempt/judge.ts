@@ -5,7 +5,7 @@ import { retryAfterOf, type HeaderMap } from '../core/http.ts';
 import { redact } from '../core/secrets.ts';
 import type { Upstream } from '../core/settings.ts';
 import { JsonBody } from '../json/body.ts';
-import { asCount, asObject, objectsOf, parseJson, parseObject, type JsonObject } from '../json/value.ts';
+import { asCount, asObject, hasContent, objectsOf, parseJson, parseObject, type JsonObject } from '../json/value.ts';
 import { isModelCall, type Call } from '../wires/call.ts';
 import { errorIn, parseErrorBody, stateError } from '../wires/stated-error.ts';
 import type { AnswerSummary } from '../wires/wire.ts';
@@ -15,6 +15,8 @@ import { isJsonLead, withoutPadding, type BodyKind } from './body.ts';
 const BODY_START_BYTES = 4096;
 /** Where the answer to a `compute` call has its result. */
 const RESULT_KEYS = ['data', 'results', 'output', 'predictions', 'tokens', 'token_strs'];
+/** A model, a list of models or a stored response has one of these. */
+const RESOURCE_KEYS = ['id', 'name', 'data', 'models'];
 const JSON_IN_EVENT = /^(?:data|error): ?(\{.*)/m;
 
 /** An attempt's answer has come whole. */
@@ -73,7 +75,10 @@ export function judgeWholeBody(
     return { outcome: 'complete', blank: summary?.blank ?? false, held };
   };
   if (!isModelCall(call) && !call.stream) {
-    return whole(redact(bytes, upstream.secrets) === bytes || !errorIn(parseErrorBody(decodeUtf8(body))));
+    if (redact(bytes, upstream.secrets) === bytes) return whole(true);
+    const document = parseErrorBody(decodeUtf8(body));
+    const isExpected = call.kind === 'opaque' || RESOURCE_KEYS.some((key) => hasContent(document?.[key]));
+    return whole(isExpected && !errorIn(document));
   }
   if (body === '') return foundFailure('disconnect', 'the upstream answered 200 with an empty body');
   if (kind !== 'json') {

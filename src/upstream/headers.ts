@@ -1,5 +1,5 @@
-import { headerValue, type HeaderMap } from '../core/http.ts';
-import { CREDENTIAL_HEADERS, credentialIn, redact } from '../core/secrets.ts';
+import { headerValue, withoutParameters, type HeaderMap } from '../core/http.ts';
+import { CREDENTIAL_HEADERS, CREDENTIAL_PARAMETERS, credentialIn, redact } from '../core/secrets.ts';
 import type { Upstream } from '../core/settings.ts';
 import type { Incoming } from './transport.ts';
 
@@ -44,8 +44,8 @@ export function requestHeaders(
   for (const name in headers) {
     if (NOT_SENT_UP.has(name) || hopByHop?.includes(name)) continue;
     if (PREFIXES_NOT_SENT_UP.test(name) && !isForAiGateway(name, upstream)) continue;
-    if (key === 'passthrough' || !(CREDENTIAL_HEADERS.includes(name) || CHOOSES_ACCOUNT.test(name)))
-      sent[name] = headers[name];
+    if (key !== 'passthrough' && CREDENTIAL_HEADERS.includes(name)) continue;
+    if (!CHOOSES_ACCOUNT.test(name) || !paysWithOurSecret(upstream)) sent[name] = headers[name];
   }
   sent['accept-encoding'] = 'identity';
   if (length !== undefined) sent['content-length'] = String(length);
@@ -54,6 +54,16 @@ export function requestHeaders(
     sent[name] = credentialIn(name, key.secret);
   }
   return Object.assign(sent, upstream.headers);
+}
+
+/** Even with `key: passthrough`, a key in the upstream's `headers` or URL is the one that pays. A proxy's login is not. */
+export function paysWithOurSecret({ key, secrets, headers, query }: Upstream): boolean {
+  if (secrets.length === 0) return false;
+  return (
+    key !== 'passthrough' ||
+    CREDENTIAL_HEADERS.some((name) => headers[name]?.startsWith('Basic ') === false) ||
+    withoutParameters(query, CREDENTIAL_PARAMETERS) !== query
+  );
 }
 
 export function responseHeaders(headers: HeaderMap, upstream: Upstream): HeaderMap {

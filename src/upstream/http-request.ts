@@ -5,7 +5,7 @@ import { headerValue, withoutParameters, type HeaderMap } from '../core/http.ts'
 import { CREDENTIAL_PARAMETERS } from '../core/secrets.ts';
 import type { Upstream } from '../core/settings.ts';
 import { joinPath } from '../wires/paths.ts';
-import { requestHeaders } from './headers.ts';
+import { paysWithOurSecret, requestHeaders } from './headers.ts';
 import { HttpAttempt } from './http-attempt.ts';
 import type { Pool } from './pools.ts';
 import type { AttemptHandle, AttemptListener, Incoming } from './transport.ts';
@@ -15,6 +15,8 @@ const KEPT_BODY = 2048;
 /** An upload up to this size is kept until its answer begins, in case that is a redirect. */
 const KEPT_UPLOAD = 64 * 1024;
 const MAX_REDIRECTS = 5;
+/** Google takes the project that pays, another method, or any header, from the query too. */
+const ACCOUNT_PARAMETERS = ['$userProject', '$httpMethod', '$httpHeaders'];
 
 /** What one attempt sends. It is sent again wherever a 307 or 308 points within the upstream's own origin. */
 export class HttpRequest implements AttemptHandle {
@@ -34,7 +36,8 @@ export class HttpRequest implements AttemptHandle {
     this.incoming = incoming;
     this.listener = listener;
     this.outgoing = outgoing;
-    const kept = upstream.key === 'passthrough' ? query : withoutParameters(query, CREDENTIAL_PARAMETERS);
+    let kept = upstream.key === 'passthrough' ? query : withoutParameters(query, CREDENTIAL_PARAMETERS);
+    if (paysWithOurSecret(upstream)) kept = withoutParameters(kept, ACCOUNT_PARAMETERS);
     this.target = withOwnQuery(upstream, joinPath(upstream.basePath, path, upstream.pastedEndpoint), kept);
     if (incoming.upload) this.keep(incoming.upload);
     this.send(outgoing, outgoing.bytes);

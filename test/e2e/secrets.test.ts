@@ -27,6 +27,11 @@ describe('our secret under a 200', () => {
     ['a chunk with no choices', chat.request(), streams(event({ choices: [], note: SAID }), chat.whole())],
     ['unknown JSON for embeddings', { path: '/v1/embeddings', body: { model: 'm' } }, answers(200, { note: SAID })],
     ['an error on another path', { path: '/v1/files' }, answers(200, { error: { message: SAID } })],
+    ['an error under a 202', { path: '/v1/files' }, answers(202, { error: { message: SAID } })],
+    ['unknown JSON for the models', { path: '/v1/models' }, answers(200, { code: 401, msg: SAID })],
+    ['a page for the models', { path: '/v1/models' }, answers(200, `<html>${SAID}`)],
+    ['unknown JSON for a stored response', { path: '/v1/responses/resp_1' }, answers(200, { msg: SAID })],
+    ['an error event with no blank line', { path: '/v1/runs' }, streams(event({ error: SAID }).trimEnd())],
     ['an error event on another path', { path: '/v1/runs' }, streams(event({ error: { message: SAID } }))],
   ])('is hidden in %s', async (_name, request, script) => {
     const { reply } = await exchange(request, script);
@@ -40,6 +45,8 @@ describe('our secret under a 200', () => {
       [`a ${wire.name} answer`, wire.request({ stream: false }), wire.answer(SAID)],
     ]),
     ['a reranking', { path: '/v1/rerank', body: { model: 'm' } }, { results: [{ document: SAID }] }],
+    ['a list of models', { path: '/v1/models' }, { data: [{ id: 'm', owned_by: KEY }] }],
+    ['a stored response', { path: '/v1/responses/resp_1' }, { id: 'resp_1', output_text: SAID }],
     ['a file', { path: '/v1/files/1/content' }, { text: SAID }],
   ])('is left alone in %s', async (_name, request, body) => {
     const { reply } = await exchange(request, answers(200, body));
@@ -65,4 +72,19 @@ test.each([
   const { sent } = await exchange(request, streams(chat.whole()));
   expect([sent[name], sent['anthropic-beta']]).toEqual([undefined, 'kept']);
   expect((await exchange(request, streams(chat.whole()), 'passthrough')).sent[name]).toBe('theirs');
+});
+
+test.each([
+  ['key', { key: KEY }, '', false],
+  ['a header', { headers: { authorization: `Bearer ${KEY}` } }, '', false],
+  ['the URL', {}, `?key=${KEY}`, false],
+  ["a header that is not the provider's key", { headers: { 'helicone-auth': KEY } }, '', true],
+  ['no setting', { key: 'none' }, '', true],
+])('with our secret in %s, a client may choose the account only if we do not pay', async (_name, more, query, may) => {
+  const upstream = await startUpstream(streams(chat.whole()));
+  const gateway = await gatewayTo({ url: upstream.url + query }, { upstream: more, clients: 'open' });
+  const { path, body } = chat.request();
+  await gateway.send({ path: `${path}?%24userProject=theirs`, body, headers: { 'x-goog-user-project': 'theirs' } });
+  const [{ url, headers }] = upstream.requests;
+  expect([url.includes('theirs'), 'x-goog-user-project' in headers]).toEqual([may, may]);
 });
