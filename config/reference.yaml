@@ -10,6 +10,9 @@ heartbeat: 15s # keep it under the shortest idle timeout between the gateway and
 commit_after: 15s # send 200 after this long with no output; follows heartbeat when left out
 cut_notice: "\n\n[generation interrupted]" # shown by chat apps that ignore errors; or off
 pad_json: false # keep slow non-stream calls alive with whitespace
+hold: off # tools or all: keep an answer back until it is whole, and replace a cut one unseen
+hold_for: 4m # then release it, whole or not
+hedge: off # with no output by then, ask the next upstream too
 cors: [] # origins whose pages may call, such as https://app.example.com
 trusted_proxies: [] # addresses and ranges whose X-Forwarded-For is believed
 
@@ -22,6 +25,7 @@ timeouts: # each may be off
   idle: 600s # with no byte from the upstream
   stall: 30m # with bytes, such as pings, but no output
   first_output: off # applies only while another upstream is left to try
+  gap: off # with no byte in mid-text; applies only while the answer can be asked for again
   finish: 10s # from the finish to the end of the body
   client: 120s # a client that neither reads nor finishes its upload
   drain: 600s # for live streams after SIGTERM
@@ -69,7 +73,7 @@ upstreams:
     priority: 2
     rename: { claude-sonnet: vendor/claude-sonnet } # the client's name: this upstream's
     headers: { x-team: search }
-    timeouts: { connect: 5s, idle: 300s, stall: 10m, first_output: 60s, finish: 5s }
+    timeouts: { connect: 5s, idle: 300s, stall: 10m, first_output: 60s, gap: 90s, finish: 5s }
 
 # Required once an upstream has a secret. `clients: open` lets in anyone who can reach the gateway.
 clients:
@@ -79,3 +83,4 @@ clients:
     paths: [] # other paths that it may reach under a secret, such as /v1/files*
     requests_per_minute: 600
     max_streams: 50
+    hold: tools # left out: the top-level hold

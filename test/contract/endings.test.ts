@@ -188,7 +188,7 @@ describe.each(EVERY_WIRE)('$name', (wire) => {
     const missed = 'error: {"error":{"message":"out of memory"}}\n\n';
     const { reply, record } = await exchange(streams(wire.begun(), missed));
     expect(reply.text).toContain(missed);
-    expect(wire.read(reply.text).error.message).toBe('upstream_failed: out of memory');
+    expect(wire.read(reply.text).error.message).toBe(`upstream_failed: out of memory (request ${record.request_id})`);
     expect(record.outcome).toBe('upstream_error');
   });
 

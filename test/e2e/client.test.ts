@@ -93,7 +93,8 @@ test.each(EVERY_WIRE)(
     steadyTime();
     const script = streams(wire.begun(), 20, CLOSE);
     const { gateway, hop } = await setUp(script, once(wire.begun().join('').length));
-    const withoutId = async (response) => (await response.text()).replaceAll(/"request_id":"[^"]+"/g, '');
+    const withoutId = async (response) =>
+      (await response.text()).replaceAll(response.headers.get('x-streamward-request-id'), '');
     const direct = await withoutId(await ask(fetch, gateway, wire));
     expect(await withoutId(await ask(resumingFetch, hop, wire))).toBe(direct);
     expect(direct).toContain('upstream_disconnect');

@@ -187,7 +187,9 @@ describe('breakers', () => {
     const cut = streams(chat.begun().join(''), CLOSE);
     const script = [cut, cut, cut, cut, healthy, cut, cut, cut, cut, cut, healthy];
     const { servedBy } = await gatewayOver({ main: { script }, backup: {} });
-    expect(await repeat(11, () => servedBy(chat.request()))).toEqual([...Array(10).fill('main'), 'backup']);
+    let conversation = 0;
+    const next = () => chat.request({ messages: [{ role: 'user', content: `Question ${conversation++}` }] });
+    expect(await repeat(11, () => servedBy(next()))).toEqual([...Array(10).fill('main'), 'backup']);
     expect(await servedBy(chat.request({ model: 'other' }))).toBe('main');
   });
 

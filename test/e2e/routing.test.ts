@@ -23,7 +23,7 @@ describe('choosing an upstream', () => {
     const reply = await gateway.send(wire.request({ model: 'opus-2' }));
     expect([reply.status, reply.json().error.message]).toEqual([
       404,
-      `model_not_found: no upstream serves the model "opus-2" on the ${wire.name} wire`,
+      `model_not_found: no upstream serves the model "opus-2" on the ${wire.name} wire (request ${reply.headers['x-streamward-request-id']})`,
     ]);
   });
 

@@ -32,7 +32,7 @@ describe("chat's ending", () => {
   test('is the error, the notice and one [DONE]', async () => {
     const { ending, record } = await endingAfter(chat.begun(['Hello']));
     const error = {
-      message: 'upstream_disconnect: the upstream closed the stream before the answer was finished',
+      message: `upstream_disconnect: connection lost: the upstream closed the stream before the answer was finished (request ${record.request_id})`,
       type: 'upstream_error',
       code: 'upstream_disconnect',
       request_id: record.request_id,
@@ -131,8 +131,8 @@ describe('what counts as a finish', () => {
   });
 
   test('an error: field of plain text counts once its line has ended', async () => {
-    const { reply } = await exchange(streams(chat.begun(), 'error: out of memory\n'));
-    expect(chat.read(reply.text).error.message).toBe('upstream_failed: out of memory');
+    const { reply, record } = await exchange(streams(chat.begun(), 'error: out of memory\n'));
+    expect(chat.read(reply.text).error.message).toBe(`upstream_failed: out of memory (request ${record.request_id})`);
   });
 });
 

@@ -64,6 +64,7 @@ describe('defaults', () => {
       idle: 5000,
       stall: 1_800_000,
       firstOutput: 2000,
+      gap: Infinity,
       finish: 10_000,
     });
   });
