@@ -26,7 +26,12 @@ test.each([...FAILED, 'abort:cancelled', 'function_call_filter: MALFORMED_FUNCTI
 
 test.each([
   ...[FINISH_REASONS.stop, FINISH_REASONS.tool, FINISH_REASONS.length].flat(),
-  ...['sensitive', 'ERROR_TOXIC', 'ERROR_LIMIT', 'server_timeout', 'content_filter: SAFETY', 'brand_new'],
+  'sensitive',
+  'ERROR_TOXIC',
+  'ERROR_LIMIT',
+  'server_timeout',
+  'content_filter: SAFETY',
+  'brand_new',
 ])('the finish reason %s is whole', async (reason) => {
   const events = [...chat.begun(), ...ending(chat, reason)];
   const { reply, record } = await judge(chat.request(), streams(events));
