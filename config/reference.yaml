@@ -5,6 +5,9 @@
 
 listen: 127.0.0.1:8080 # 0.0.0.0:8080 to serve other machines
 admin: 127.0.0.1:9464 # /metrics and the status page, with no key; or off
+# tls: { cert: fullchain.pem, key: privkey.pem } # serve HTTPS on listen; SIGHUP reads both again
+workers: 1 # processes that serve requests; auto for one on each core
+reuse_port: false # let a new gateway open the same ports beside this one, to take over
 
 heartbeat: 15s # keep it under the shortest idle timeout between the gateway and its clients
 commit_after: 15s # send 200 after this long with no output; follows heartbeat when left out
@@ -68,7 +71,7 @@ upstreams:
 
   - name: backup
     url: https://backup.example.com/v1
-    key: ${BACKUP_KEY}
+    key: ${BACKUP_KEY} # or key_file: a file that holds it, which SIGHUP reads again
     key_header: api-key # left out: the header that the wire expects
     priority: 2
     rename: { claude-sonnet: vendor/claude-sonnet } # the client's name: this upstream's
@@ -78,7 +81,7 @@ upstreams:
 # Required once an upstream has a secret. `clients: open` lets in anyone who can reach the gateway.
 clients:
   - name: webapp
-    key: ${WEBAPP_KEY} # make one with: openssl rand -hex 24
+    key: ${WEBAPP_KEY} # make one with: openssl rand -hex 24; or use key_file
     models: ['gpt-*'] # left out: all
     paths: [] # other paths that it may reach under a secret, such as /v1/files*
     requests_per_minute: 600

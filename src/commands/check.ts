@@ -39,6 +39,9 @@ export function describeSettings(settings: Settings): string {
     ...table('', [
       ['listen', formatAddress(settings.listen)],
       ['admin', admin ? formatAddress(admin) : 'off'],
+      ['tls', settings.tls && 'on'],
+      ['workers', settings.workers > 1 && String(settings.workers)],
+      ['reuse_port', settings.reusePort && 'on'],
       ['heartbeat', formatDuration(settings.heartbeat)],
       ['idle', formatDuration(timeouts.idle)],
       ['attempts', String(settings.retry.attempts)],

@@ -1,5 +1,3 @@
-import { readFileSync, statSync } from 'node:fs';
-import { getSystemErrorMap } from 'node:util';
 import {
   type Document,
   type ErrorCode,
@@ -13,7 +11,8 @@ import {
   parseDocument,
   visit,
 } from 'yaml';
-import { ConfigError, DEEPEST, formatPath, type KeyPath } from './problem.ts';
+import { readText } from './named-files.ts';
+import { BadValue, ConfigError, DEEPEST, formatPath, type KeyPath } from './problem.ts';
 
 export interface ConfigFile {
   name: string;
@@ -26,8 +25,6 @@ interface Mistake {
   offset: number;
   message: string;
 }
-
-const LARGEST_MIB = 1;
 
 const INDENTATION = 'check the indentation and the space after each colon, and quote a value that holds ": "';
 const UNCLOSED = 'a quote, bracket, comma or colon is missing here or just above';
@@ -44,7 +41,7 @@ const SYNTAX_FIXES: Partial<Record<ErrorCode, string>> = {
 
 export function readConfigFile(name: string): ConfigFile {
   // YAML counts a lone CR as a line break, but the parser does not.
-  const source = readText(name).replace(/\r\n?/g, '\n');
+  const source = readSource(name).replace(/\r\n?/g, '\n');
   const lineCounter = new LineCounter();
   const document = parseDocument(source, {
     // Every value stays text: see `scalar`.
@@ -76,19 +73,11 @@ export function readConfigFile(name: string): ConfigFile {
   }
 }
 
-function readText(name: string): string {
-  let bytes: Buffer | undefined;
+function readSource(name: string): string {
   try {
-    if (statSync(name).size <= LARGEST_MIB * 2 ** 20) bytes = readFileSync(name);
+    return readText(name, 'config file');
   } catch (error) {
-    const [, reason = 'unknown error'] = getSystemErrorMap().get((error as NodeJS.ErrnoException).errno ?? 0) ?? [];
-    throw new ConfigError([`${name}: cannot read this config file: ${reason}`]);
-  }
-  if (!bytes) throw new ConfigError([`${name}: is over ${LARGEST_MIB} MiB; is it the right file?`]);
-  try {
-    return new TextDecoder('utf-8', { fatal: true }).decode(bytes);
-  } catch {
-    throw new ConfigError([`${name}: is not UTF-8 text; save it as UTF-8`]);
+    throw error instanceof BadValue ? new ConfigError([`${name}: ${error.message}`]) : error;
   }
 }
 

@@ -1,5 +1,7 @@
+import { dirname } from 'node:path';
 import type { Settings } from '../core/settings.ts';
 import { conflictsIn } from './conflicts.ts';
+import { readNamedFiles } from './named-files.ts';
 import { ConfigError, formatPath, type KeyPath, type Problem } from './problem.ts';
 import { resolveSettings } from './resolve.ts';
 import { problemsOf } from './schema-problems.ts';
@@ -32,7 +34,7 @@ interface Place {
 
 /** Checks a plain object that has the file's shape. Throws `ConfigError`. */
 export function settingsFrom(raw: unknown, env: Environment = process.env): Settings {
-  return check(raw, env, (path) => ({ line: 0, labels: [formatPath(path)] }));
+  return check(raw, env, '.', (path) => ({ line: 0, labels: [formatPath(path)] }));
 }
 
 /** Reads the file, if there is one, and lays the overrides over it. Rejects with `ConfigError`. */
@@ -46,7 +48,7 @@ export async function loadSettings(sources: Sources, env: Environment = process.
     ? { ...sources.defaults, ...written, ...Object.fromEntries(overrides.map(({ key, value }) => [key, value])) }
     : written;
 
-  const settings = check(raw, env, (path) => {
+  const settings = check(raw, env, dirname(sources.file ?? '.'), (path) => {
     const override = overrides.find(({ key }) => key === path[0]);
     if (override) {
       const [, index] = path;
@@ -71,21 +73,23 @@ function layOver(preset: unknown, written: unknown, path: KeyPath, won: string[]
   return written;
 }
 
-function check(raw: unknown, env: Environment, locate: (path: KeyPath) => Place): Settings {
+function check(raw: unknown, env: Environment, folder: string, locate: (path: KeyPath) => Place): Settings {
   const expansion = expandVariables(raw, env);
+  const files = readNamedFiles(expansion.value, folder);
+  const missing = [...expansion.problems, ...files.problems];
   const parsed = configSchema.safeParse(expansion.value);
   let problems: Problem[];
-  if (parsed.success && expansion.problems.length === 0) {
+  if (parsed.success && missing.length === 0) {
     const settings = resolveSettings(parsed.data, expansion.variablesAt);
-    problems = [...conflictsIn(parsed.data, settings)];
+    problems = Array.from(conflictsIn(parsed.data, settings), files.relocate);
     if (problems.length === 0) return settings;
   } else {
-    // Where a variable is missing, report only that, and not also the empty value that it left.
-    const unexpanded = new Set(expansion.problems.map(({ path }) => path.join()));
-    const others = problemsOf(parsed.error?.issues ?? []).filter(
-      ({ path }) => !unexpanded.has(path.join()) && !unexpanded.has(path.slice(0, -1).join()),
-    );
-    problems = [...expansion.problems, ...others];
+    // Where a variable or a file is missing, report only that, and not also the empty value that it left.
+    const unexpanded = new Set(missing.map(({ path }) => path.join()));
+    const others = problemsOf(parsed.error?.issues ?? [])
+      .map(files.relocate)
+      .filter(({ path }) => !unexpanded.has(path.join()) && !unexpanded.has(path.slice(0, -1).join()));
+    problems = [...missing, ...others];
   }
   const placed = problems.map(({ path, message }) => ({ ...locate(path), message })).sort((a, b) => a.line - b.line);
   throw new ConfigError(placed.map(({ labels, message }) => [...labels, message].filter(Boolean).join(': ')));

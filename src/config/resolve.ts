@@ -16,6 +16,9 @@ export function resolveSettings(config: Config, variablesAt: VariablesAt): Setti
   return {
     listen: config.listen,
     admin: config.admin,
+    tls: config.tls,
+    workers: config.workers,
+    reusePort: config.reuse_port,
     heartbeat: config.heartbeat,
     commitAfter: config.commit_after ?? config.heartbeat,
     cutNotice: config.cut_notice,

@@ -1,3 +1,4 @@
+import { availableParallelism } from 'node:os';
 import * as z from 'zod';
 import { WIRE_NAMES } from '../core/record.ts';
 import { HOLD_MODES } from '../core/settings.ts';
@@ -45,6 +46,23 @@ const pathGlob = scalar((glob) => {
   throw new BadValue('write a path that starts with /, such as /v1/files*');
 });
 
+const keyFile = text
+  .optional()
+  .describe(
+    'A file that holds the key, in place of `key`. A relative path starts at the config file. SIGHUP reads it again.',
+  );
+
+const MOST_WORKERS = 256;
+const workers = scalar(
+  (value) => {
+    if (value.toLowerCase() === 'auto') return Math.min(availableParallelism(), MOST_WORKERS);
+    if (/^[1-9]\d*$/.test(value) && Number(value) <= MOST_WORKERS) return Number(value);
+    throw new BadValue(`write a whole number from 1 to ${MOST_WORKERS}, or auto`);
+  },
+  { type: 'integer', minimum: 1, maximum: MOST_WORKERS },
+  { enum: ['auto'] },
+);
+
 const upstream = z.strictObject(
   {
     name: upstreamName
@@ -58,6 +76,7 @@ const upstream = z.strictObject(
       .describe(
         "A secret, `passthrough` (the client's own credential) or `none`. A lone upstream may leave it out, which means `passthrough`.",
       ),
+    key_file: keyFile,
     key_header: scalar(readHeaderName)
       .optional()
       .describe("The header that carries the secret, such as Azure's `api-key`. Left out, it is the wire's usual one."),
@@ -113,22 +132,31 @@ const upstream = z.strictObject(
   'write each upstream as "- url: https://api.example.com/v1"',
 );
 
-const client = z.strictObject(
-  {
-    name: clientName.describe('Its name in logs and metrics. Required.'),
-    key: scalar(readKey).describe('The key that this client gives its SDK. It never goes upstream. Required.'),
-    models: models.optional().describe('The models that it may use; `*` matches any text. Left out, it may use all.'),
-    paths: list(pathGlob)
-      .prefault([])
-      .describe('Other paths (files, batches, administration) that it may reach under a secret, such as `/v1/files*`.'),
-    hold: holdMode.optional().describe('Replaces `hold` for this client.'),
-    requests_per_minute: integer(1, MOST).optional().describe('More than this get a 429. Left out, there is no limit.'),
-    max_streams: integer(1, MOST)
-      .optional()
-      .describe('How many streams it may have open at once. Left out, there is no limit.'),
-  },
-  'write each client as "- { name: webapp, key: ... }"',
-);
+const client = z
+  .strictObject(
+    {
+      name: clientName.describe('Its name in logs and metrics. Required.'),
+      key: scalar(readKey).describe(
+        'The key that this client gives its SDK. It never goes upstream. Required, or `key_file`.',
+      ),
+      key_file: keyFile,
+      models: models.optional().describe('The models that it may use; `*` matches any text. Left out, it may use all.'),
+      paths: list(pathGlob)
+        .prefault([])
+        .describe(
+          'Other paths (files, batches, administration) that it may reach under a secret, such as `/v1/files*`.',
+        ),
+      hold: holdMode.optional().describe('Replaces `hold` for this client.'),
+      requests_per_minute: integer(1, MOST)
+        .optional()
+        .describe('More than this get a 429. Left out, there is no limit.'),
+      max_streams: integer(1, MOST)
+        .optional()
+        .describe('How many streams it may have open at once. Left out, there is no limit.'),
+    },
+    'write each client as "- { name: webapp, key: ... }"',
+  )
+  .meta({ required: ['name'] });
 
 const NEEDS_UPSTREAM = 'list at least one upstream, as "- url: https://api.example.com/v1"';
 const NEEDS_CLIENTS = 'list at least one client, as "- { name: webapp, key: ... }", or write the word open';
@@ -139,6 +167,22 @@ export const configSchema = z.strictObject(
     admin: scalar((value) => (OFF.test(value) ? undefined : readAddress(value)), address)
       .prefault('127.0.0.1:9464')
       .describe('The address of `/metrics` and the status page, or `off`. It asks for no key, so keep it private.'),
+    tls: z
+      .strictObject(
+        {
+          cert: text.describe('A PEM file with the certificate, and then the rest of its chain.'),
+          key: text.describe("A PEM file with the certificate's private key."),
+        },
+        'write it as "tls: { cert: FILE, key: FILE }"',
+      )
+      .optional()
+      .describe('Serve HTTPS on `listen`. SIGHUP reads both files again.'),
+    workers: workers
+      .prefault(1)
+      .describe('How many processes serve requests, or `auto` for one on each core. `limits` apply to each.'),
+    reuse_port: boolean()
+      .prefault(false)
+      .describe('Let a new gateway open `listen` and `admin` beside this one, to take over from it. For Linux.'),
     heartbeat: clock
       .prefault('15s')
       .describe('A heartbeat goes out when the client has been sent nothing for this long; `off` sends none.'),

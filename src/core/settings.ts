@@ -1,10 +1,17 @@
 import type { WireName } from './record.ts';
 
-/** A checked configuration, with every default filled in. Durations are milliseconds, and `off` is Infinity. */
+/**
+ * A checked configuration, with every default filled in. Durations are milliseconds, and `off` is Infinity.
+ * Workers get it by `structuredClone`, so it holds no functions and no classes of ours.
+ */
 export interface Settings {
   listen: Address;
   /** Absent when `admin: off`. */
   admin: Address | undefined;
+  /** The text of the two PEM files. */
+  tls: { cert: string; key: string } | undefined;
+  workers: number;
+  reusePort: boolean;
   heartbeat: number;
   commitAfter: number;
   /** Absent when `cut_notice: off`. */
