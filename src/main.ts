@@ -1,7 +1,6 @@
 #!/usr/bin/env node
 import { isatty } from 'node:tty';
 import { isDeepStrictEqual } from 'node:util';
-import { getHeapStatistics, setFlagsFromString } from 'node:v8';
 import { HELP, parseArguments, sourcesOf, strayArgument, upstreamsAt, version } from './commands/arguments.ts';
 import { explainListenFailure } from './commands/listen-failure.ts';
 import { UsageError } from './commands/flags.ts';
@@ -17,8 +16,14 @@ const COMMANDS = new Map<string, () => Promise<{ run(args: string[]): Promise<nu
   ['report', () => import('./commands/report/index.ts')],
 ]);
 
-/** These are bound to sockets that a reload leaves open. */
-const FIXED_AT_START = ['listen', 'admin', 'redis'] as const;
+/** These are bound to sockets and processes that a reload leaves alone. Each has its name in the file. */
+const FIXED_AT_START = {
+  listen: 'listen',
+  admin: 'admin',
+  redis: 'redis',
+  workers: 'workers',
+  reusePort: 'reuse_port',
+};
 
 /** Under npm or npx one Ctrl-C arrives twice: from the terminal, and again from the parent. */
 const REPEATED_INTERRUPT_MS = 200;
@@ -58,7 +63,7 @@ async function serveDemo({ file, rescue, overrides = [] }: Sources): Promise<num
 async function serve(sources: Sources, onListening?: (gateway: Gateway) => void): Promise<number> {
   const { loadSettings } = await import('./config/load.ts');
   const settings = await loadSettings(sources);
-  const { startGateway } = await import('./gateway.ts');
+  const { startGateway, tuneCollector } = await import('./gateway.ts');
   tuneCollector();
 
   // Handlers are in place before the port opens, and a signal that comes early waits for it.
@@ -71,21 +76,13 @@ async function serve(sources: Sources, onListening?: (gateway: Gateway) => void)
     const line = explainListenFailure(error, settings);
     throw line === undefined ? error : new ConfigError([line]);
   });
-  gateway.log.info({ url: gateway.url, admin: gateway.adminUrl, upstreams: namesOf(settings) }, 'listening');
+  const { url, adminUrl: admin } = gateway;
+  gateway.log.info({ url, admin, pid: process.pid, upstreams: namesOf(settings) }, 'listening');
   const keys = settings.overridesRescue;
   if (keys) gateway.log.warn({ keys }, `the config file wins over --rescue for ${keys.join(', ')}`);
   onListening?.(gateway);
   await stopped;
   return 0;
-}
-
-function tuneCollector(): void {
-  // After long streams V8 would put every request's objects straight into its old generation, where they keep their
-  // buffers until a full collection.
-  setFlagsFromString('--no-allocation-site-pretenuring');
-  // Buffers count against the room that the heap has to grow. Our heap is small, so a few large requests would use
-  // that up, and one full collection would follow another. A small container needs the memory more than the time.
-  if (getHeapStatistics().heap_size_limit >= 2 ** 30) setFlagsFromString('--heap-growing-percent=300');
 }
 
 function namesOf({ upstreams }: Settings): string[] {
@@ -123,9 +120,14 @@ function handleSignals(starting: Promise<Gateway>, onReload: (gateway: Gateway) 
 async function reload(gateway: Gateway, first: Settings, load: () => Promise<Settings>): Promise<void> {
   try {
     const next = await load();
-    gateway.reload({ ...next, listen: first.listen, admin: first.admin, redis: first.redis });
+    const fixed = Object.entries(FIXED_AT_START) as [keyof Settings, string][];
+    // A certificate can be replaced, but TLS can't be turned on or off.
+    const switchesTls = !next.tls !== !first.tls;
+    const changed = fixed.filter(([field]) => !isDeepStrictEqual(next[field], first[field]));
+    const kept = Object.fromEntries(changed.map(([field]) => [field, first[field]]));
+    await gateway.reload({ ...next, ...kept });
     gateway.log.info({ upstreams: namesOf(next) }, 'configuration reloaded');
-    const keys = FIXED_AT_START.filter((key) => !isDeepStrictEqual(next[key], first[key]));
+    const keys = [...changed.map(([, key]) => key), ...(switchesTls ? ['tls'] : [])];
     if (keys.length > 0) gateway.log.warn({ keys }, `a change to ${keys.join(', ')} needs a restart`);
   } catch (error) {
     const problems = error instanceof ConfigError ? error.lines : [String(error)];

@@ -1,4 +1,5 @@
 import type { ServerResponse } from 'node:http';
+import type { Socket } from 'node:net';
 import type { ByteString } from '../core/bytes.ts';
 import type { HeaderMap } from '../core/http.ts';
 import { Account, type Ledger } from '../core/ledger.ts';
@@ -143,7 +144,7 @@ export class ClientConnection implements Downstream {
     if (!socket || !response.headersSent) return void response.destroy();
     // Where closing is how a body ends, as in HTTP/1.0, only a reset shows that it was cut.
     const framed = response.chunkedEncoding || response.req.httpVersion !== '1.0';
-    socket.write('', () => (framed || socket.destroyed ? socket.destroy() : socket.resetAndDestroy()));
+    socket.write('', () => (framed || socket.destroyed ? socket.destroy() : tcpUnder(socket).resetAndDestroy()));
     this.runClientTimeout();
   }
 
@@ -224,4 +225,9 @@ export class ClientConnection implements Downstream {
     const waiting = this.blocked || this.over || !request.complete;
     socket?.setTimeout(waiting && clientTimeout < Infinity ? clientTimeout : 0);
   }
+}
+
+/** A TLS socket can't be reset, and Node has no public way to the one beneath it. */
+function tcpUnder(socket: Socket & { _parent?: Socket | null }): Socket {
+  return socket._parent ?? socket;
 }

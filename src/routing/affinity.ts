@@ -1,6 +1,6 @@
 import { hash } from 'node:crypto';
 import type { Upstream } from '../core/settings.ts';
-import type { Pins } from '../store/pins.ts';
+import type { PinStore } from '../store/pins.ts';
 import type { Call } from '../wires/call.ts';
 import { conversationOf, isTiedToAccount, usesAccountState, type Conversation } from '../wires/conversation.ts';
 import { sharesTraffic, spread } from './order.ts';
@@ -23,7 +23,7 @@ export interface Placement {
 /** Keeps a call with the upstream that has its cache, its reasoning or its earlier response. */
 export class Affinity {
   private readonly call: Call;
-  private readonly pins: Pins;
+  private readonly pins: PinStore;
   private readonly client: string;
   /** In the order that they would have with no pin. */
   private readonly usual: readonly Upstream[];
@@ -32,7 +32,7 @@ export class Affinity {
   private wasDemoted = false;
 
   /** `eligible` is in priority order. `requestId` spreads the calls that belong to no conversation. */
-  constructor(call: Call, eligible: readonly Upstream[], pins: Pins, client: string | null, requestId: string) {
+  constructor(call: Call, eligible: readonly Upstream[], pins: PinStore, client: string | null, requestId: string) {
     this.call = call;
     this.pins = pins;
     this.client = client ?? '';

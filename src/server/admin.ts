@@ -7,14 +7,20 @@ export interface AdminOptions {
   telemetry: Telemetry;
   settings: () => Settings;
   isReady: () => boolean;
+  refreshVitals: () => Promise<void>;
 }
 
 const REQUEST_TIMEOUT_MS = 60_000;
+const SHOW_VITALS = new Set<string | undefined>(['/metrics', '/status.json']);
 
 /** The admin listener, not yet listening. */
-export function createAdminServer({ telemetry, settings, isReady }: AdminOptions): FastifyInstance {
+export function createAdminServer({ telemetry, settings, isReady, refreshVitals }: AdminOptions): FastifyInstance {
   // Nothing here is worth waiting for, so an open browser tab or scraper never holds up an exit.
   const app = fastify({ forceCloseConnections: true, requestTimeout: REQUEST_TIMEOUT_MS });
+  app.addHook('preHandler', async ({ routeOptions }, reply) => {
+    if (SHOW_VITALS.has(routeOptions.url)) await refreshVitals();
+    if (!isReady()) reply.header('connection', 'close');
+  });
   registerHealthRoutes(app, isReady);
   app.get('/metrics', async (_request, reply) =>
     reply.type(telemetry.metricsContentType).send(await telemetry.metrics()),
@@ -28,6 +34,6 @@ export function registerHealthRoutes(app: FastifyInstance, isReady: () => boolea
   app.get('/healthz', (_request, reply) => reply.header('cache-control', 'no-store').send('ok\n'));
   app.get('/readyz', (_request, reply) => {
     reply.header('cache-control', 'no-store');
-    return isReady() ? reply.send('ready\n') : reply.code(503).send('not ready\n');
+    return isReady() ? reply.send('ready\n') : reply.code(503).header('connection', 'close').send('not ready\n');
   });
 }

@@ -1,25 +1,36 @@
-import { Server } from 'node:net';
+import type { Server, Socket } from 'node:net';
 import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
-import type { FastifyInstance } from 'fastify';
 import type { Services } from '../admission/services.ts';
 
 const POLL = 25;
-/** A balancer may be about to use a connection that it has just used, so closing waits for a quiet moment. */
-const QUIET_MS = 250;
+/**
+ * A request that is sent just as we close its connection is lost, so the other side gets this long to close first.
+ * It must outlast the upstream's `keepalive_timeout` in nginx/streamward/http.conf.
+ */
+export const IDLE_MS = 2000;
 /** How long clients get to read the shutdown error. */
 const ERROR_READ_MS = 1000;
-/** How long a steady flow of new connections may keep the listener open. */
-const LONGEST_ACCEPT_MS = 1000;
+
+/** The open connections of a server, with those that have sent no request yet. */
+export class Connections {
+  readonly open = new Set<Socket>();
+  lastOpenedAt = -Infinity;
+
+  constructor(server: Server) {
+    server.on('connection', (socket) => {
+      this.lastOpenedAt = performance.now();
+      this.open.add(socket.once('close', () => this.open.delete(socket)));
+    });
+  }
+}
 
 /** Lets what is in progress finish, until `isOver` says that time is up; then ends the rest with an error. */
-export async function drain(app: FastifyInstance, services: Services, isOver: () => boolean): Promise<void> {
+export async function drain(connections: Connections, services: Services, isOver: () => boolean): Promise<void> {
   const { traffic } = services;
   services.draining = true;
-  await acceptWaiting(app.server);
-  // The HTTP server's own `close` would also cut idle connections, on which a request may be on its way.
-  Server.prototype.close.call(app.server);
 
-  const isBusy = (): boolean => traffic.load > 0 || performance.now() - traffic.lastFreedAt < QUIET_MS;
+  const idleFor = (): number => performance.now() - Math.max(traffic.lastFreedAt, connections.lastOpenedAt);
+  const isBusy = (): boolean => traffic.load > 0 || (connections.open.size > 0 && idleFor() < IDLE_MS);
   while (isBusy() && !isOver()) {
     await sleep(POLL);
     // Timers run before sockets are read. After a stall, requests may be waiting in them.
@@ -31,15 +42,6 @@ export async function drain(app: FastifyInstance, services: Services, isOver: ()
     traffic.shutDown();
     await sleep(POLL);
   }
-  app.server.closeAllConnections();
+  for (const socket of connections.open) socket.destroy();
   traffic.shutDown();
-  await app.close();
-}
-
-/** Closing a listener resets the connections that wait in the kernel, and Node accepts only one in each turn. */
-async function acceptWaiting(server: Server): Promise<void> {
-  const deadline = performance.now() + LONGEST_ACCEPT_MS;
-  let quietTurns = 0;
-  server.on('connection', () => (quietTurns = 0));
-  while (quietTurns++ < 2 && performance.now() < deadline) await nextTurn();
 }

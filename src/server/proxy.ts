@@ -1,9 +1,24 @@
 import { METHODS } from 'node:http';
+import type { Server } from 'node:net';
 import { fastify, type FastifyInstance, type FastifyReply, type FastifyRequest } from 'fastify';
 import { handleRequest } from '../admission/admit.ts';
 import type { Services } from '../admission/services.ts';
 import { MAX_HEADER_BYTES } from '../core/http.ts';
+import type { Vitals } from '../core/observer.ts';
+import type { Settings } from '../core/settings.ts';
 import { registerHealthRoutes } from './admin.ts';
+
+/** What serves the main listener: this process, or its workers. */
+export interface Proxy {
+  /** Not yet listening. */
+  readonly listener: Server;
+  readonly vitals: Vitals;
+  /** Brings `vitals` up to date, where they are a copy. */
+  refreshVitals?(): Promise<void>;
+  reload(settings: Settings): Promise<void>;
+  /** Gives streams `grace` milliseconds to finish, and then lets go of everything. A later call may shorten that. */
+  drain(grace: number): Promise<void>;
+}
 
 /** Longer than any load balancer's idle time (Google's is 600 s), so that it is never we who close first. */
 const KEEP_ALIVE = 620_000;
@@ -15,10 +30,11 @@ export function createProxyServer(services: Services): FastifyInstance {
     reply.hijack();
     handleRequest(request.raw, reply.raw, services);
   };
+  const { tls } = services.setup.settings;
+  const http = { maxHeaderSize: MAX_HEADER_BYTES };
   const app = fastify({
-    http: { maxHeaderSize: MAX_HEADER_BYTES },
+    ...(tls ? { https: { ...http, ...tls } } : { http }),
     keepAliveTimeout: KEEP_ALIVE,
-    forceCloseConnections: true,
     return503OnClosing: false,
     frameworkErrors: (_error, request, reply) => take(request, reply),
   });

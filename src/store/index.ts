@@ -1,11 +1,11 @@
 import type { Logger } from '../core/observer.ts';
 import { Limits } from './limits.ts';
-import { Pins } from './pins.ts';
+import { Pins, type PinStore } from './pins.ts';
 import { RedisConnection } from './redis.ts';
 
 /** Clients' limits and pins. They are kept in this process, and with `redis` shared with other replicas too. */
 export interface Store extends Pick<Limits, 'admit' | 'admitFollower'> {
-  readonly pins: Pins;
+  readonly pins: PinStore;
   readonly redis: RedisConnection | undefined;
   close(): Promise<void>;
 }

@@ -7,6 +7,8 @@ import { LUA_NOW, PREFIX, type RedisConnection } from './redis.ts';
 /** `release` may be called more than once. */
 export type Admission = { release(): void } | { refusal: ApiError };
 
+export type LimitedClient = Pick<Client, 'name' | 'maxStreams' | 'requestsPerMinute'>;
+
 /** Of one stream, on one replica. */
 export const MOST_FOLLOWERS = 100;
 /** Room for a rejoin, the dead connection that it replaces, and other tabs. */
@@ -41,7 +43,7 @@ export class Limits {
   }
 
   /** Applies `max_streams` and `requests_per_minute`. Never rejects. */
-  async admit({ name, maxStreams, requestsPerMinute }: Client, isStream: boolean): Promise<Admission> {
+  async admit({ name, maxStreams, requestsPerMinute }: LimitedClient, isStream: boolean): Promise<Admission> {
     const admission = isStream && maxStreams !== undefined ? await this.takeLease(name, maxStreams) : NOTHING_HELD;
     if ('refusal' in admission || requestsPerMinute === undefined) return admission;
     const { consumedPoints, msBeforeNext } = await this.countRequest(name);

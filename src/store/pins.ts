@@ -3,6 +3,8 @@ import { PREFIX, type RedisConnection } from './redis.ts';
 
 const MOST_PINS = 100_000;
 
+export type PinStore = Pick<Pins, 'isEmpty' | 'get' | 'set'>;
+
 /** Which upstream holds the provider's state for a response or a conversation. Keys arrive hashed. */
 export class Pins {
   private readonly redis: RedisConnection | undefined;

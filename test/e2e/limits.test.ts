@@ -185,7 +185,7 @@ describe('reload and drain', () => {
 
     const drained = gateway.drain();
     expect((await fetch(`${gateway.adminUrl}/readyz`)).status).toBe(503);
-    await expect(gateway.send(chat.request())).rejects.toMatchObject({ code: 'ECONNREFUSED' });
+    await eventually(() => expect(gateway.send({ path: '/healthz' })).rejects.toMatchObject({ code: 'ECONNREFUSED' }));
     draining.open();
     for (const [index, reply] of live.entries()) {
       expect(await reply.finish()).toMatchObject({ text: EVERY_WIRE[index % 4].whole().join(''), aborted: false });

@@ -23,7 +23,8 @@ export async function startTestGateway(config, env = {}) {
     ...gateway,
     lines,
     records,
-    reload: (raw) => gateway.reload(settings(raw)),
+    /** With no workers, it has taken effect on return. */
+    reload: (raw) => void gateway.reload(settings(raw)),
     /** Waits for a record, by its place in the log. */
     record: (index = 0) => until(() => records[index]),
     metrics: async () => (await fetch(`${gateway.adminUrl}/metrics`)).text(),

@@ -1,0 +1,55 @@
+import type { HealthState, UpstreamHealth, Vitals } from '../core/observer.ts';
+
+/** At least as many as the status page shows. */
+const MOST_LIVE = 100;
+
+/** One worker's vitals at one moment. */
+export type Reading = { [Name in keyof Vitals]: ReturnType<Vitals[Name]> };
+
+export function readVitals(vitals: Vitals): Reading {
+  return {
+    activeExchanges: vitals.activeExchanges(),
+    activeStreams: vitals.activeStreams(),
+    liveExchanges: vitals.liveExchanges(MOST_LIVE),
+    upstreams: vitals.upstreams(),
+    bufferedBytes: vitals.bufferedBytes(),
+  };
+}
+
+/** The vitals of all workers as one. */
+export function combineVitals(readings: () => Reading[]): Vitals {
+  const sum = (of: (reading: Reading) => number) => () => readings().reduce((total, each) => total + of(each), 0);
+  return {
+    activeExchanges: sum((reading) => reading.activeExchanges),
+    activeStreams: sum((reading) => reading.activeStreams),
+    bufferedBytes: sum((reading) => reading.bufferedBytes),
+    liveExchanges: (limit) =>
+      readings()
+        .flatMap((reading) => reading.liveExchanges)
+        .sort((a, b) => b.age_ms - a.age_ms)
+        .slice(0, limit),
+    upstreams() {
+      const all = readings().flatMap((reading) => reading.upstreams);
+      return Array.from(Map.groupBy(all, ({ name }) => name).values(), combineHealth);
+    },
+  };
+}
+
+const WORST_FIRST: HealthState['state'][] = ['down', 'up', 'unknown'];
+
+/** Each worker has its own breakers. One that knows nothing gives way to one that does. */
+function worstOf<View extends HealthState>(views: View[]): View {
+  return views.reduce((a, b) => (WORST_FIRST.indexOf(b.state) < WORST_FIRST.indexOf(a.state) ? b : a));
+}
+
+function combineHealth(views: UpstreamHealth[]): UpstreamHealth {
+  const byModel = Map.groupBy(
+    views.flatMap(({ models }) => models),
+    ({ model }) => model,
+  );
+  return {
+    ...worstOf(views),
+    open_models: [...new Set(views.flatMap(({ open_models }) => open_models))],
+    models: Array.from(byModel.values(), worstOf),
+  };
+}
