@@ -5,9 +5,10 @@ import { retryAfterOf, type HeaderMap } from '../core/http.ts';
 import { redact } from '../core/secrets.ts';
 import type { Upstream } from '../core/settings.ts';
 import { JsonBody } from '../json/body.ts';
-import { asCount, asObject, hasContent, objectsOf, parseJson, parseObject, type JsonObject } from '../json/value.ts';
+import { hasContent, objectsOf, parseJson, parseObject } from '../json/value.ts';
 import { isModelCall, type Call } from '../wires/call.ts';
 import { errorIn, parseErrorBody, stateError } from '../wires/stated-error.ts';
+import { openAiUsage } from '../wires/usage.ts';
 import type { AnswerSummary } from '../wires/wire.ts';
 import { isJsonLead, withoutPadding, type BodyKind } from './body.ts';
 
@@ -93,7 +94,12 @@ export function judgeWholeBody(
     const error = errorIn({ error: scanned.get('error') });
     if (error) return judgeErrorEvent(upstream, error);
     const hasResult = RESULT_KEYS.some((key) => scanned.has(key) && scanned.setting(key) !== null);
-    return whole(hasResult, summariseUsage(asObject(scanned.setting('usage'))));
+    return whole(hasResult, {
+      text: '',
+      finishReason: undefined,
+      blank: false,
+      ...openAiUsage(scanned.setting('usage')),
+    });
   }
 
   const json = parseObject(decodeUtf8(body));
@@ -105,12 +111,6 @@ export function judgeWholeBody(
   if (!call.stream) return whole(summary !== undefined, summary);
   const events = summary && generation?.render(json);
   return events ?? foundFailure('bad_body', 'the upstream answered 200 with JSON that is no answer');
-}
-
-function summariseUsage(usage: JsonObject | undefined): AnswerSummary {
-  const inputTokens = asCount(usage?.prompt_tokens ?? usage?.input_tokens);
-  const outputTokens = asCount(usage?.completion_tokens ?? usage?.output_tokens);
-  return { text: '', finishReason: undefined, blank: false, inputTokens, outputTokens };
 }
 
 /** Gemini sends an error as an element of an array, after any chunks that came before it. */

@@ -6,7 +6,8 @@ import type { Failure } from '../core/failure.ts';
 import type { LiveExchange } from '../core/observer.ts';
 import { asIdentifier, type AttemptRecord, type CutReport, type ExchangeRecord, type Outcome } from '../core/record.ts';
 import { redact } from '../core/secrets.ts';
-import type { AnswerSummary, Usage } from '../wires/wire.ts';
+import type { Usage } from '../wires/usage.ts';
+import type { AnswerSummary } from '../wires/wire.ts';
 
 const SAMPLE_BYTES = 2048;
 const MAX_LOGGED_CHARS = 500;
@@ -159,5 +160,12 @@ export class Recorder {
     record.chars = chars;
     record.input_tokens = answer.inputTokens ?? null;
     record.output_tokens = answer.outputTokens ?? null;
+    record.cached_tokens = partOf(answer.cachedTokens, answer.inputTokens);
+    record.reasoning_tokens = partOf(answer.reasoningTokens, answer.outputTokens);
   }
+}
+
+/** Azure's Grok and OpenRouter can state a part that is larger than its whole. */
+function partOf(part: number | undefined, whole: number | undefined): number | null {
+  return part === undefined ? null : Math.min(part, whole ?? part);
 }

@@ -14,8 +14,6 @@ const reader: StreamReader = {
   stoppedNormally: false,
   endMarker: false,
   responseId: undefined,
-  inputTokens: undefined,
-  outputTokens: undefined,
   restart() {},
   read: (fields, data) =>
     fields.data === undefined ? PING : errorIn(data) || fields.event === 'error' ? UNFAMILIAR : OTHER,

@@ -1,10 +1,11 @@
 // What the wires' readers share.
 import type { ByteString } from '../core/bytes.ts';
-import { asCount, parseObject, type Json, type JsonObject } from '../json/value.ts';
+import { asCount, parseObject, type JsonObject } from '../json/value.ts';
 import { readFields, type SseFields } from '../sse/fields.ts';
 import { closingFor } from '../sse/framer.ts';
 import type { Finish } from './finishes.ts';
 import { errorIn, stateError } from './stated-error.ts';
+import type { Usage } from './usage.ts';
 import type { ReaderOptions, Reading, StreamEnd, StreamReader } from './wire.ts';
 
 export const NOTHING: Reading = { output: 'none', text: '' };
@@ -24,6 +25,8 @@ export abstract class BaseReader implements StreamReader {
   responseId: string | undefined;
   inputTokens: number | undefined;
   outputTokens: number | undefined;
+  cachedTokens: number | undefined;
+  reasoningTokens: number | undefined;
   /** The first choice's latest. */
   protected finish: Finish | undefined;
   protected lastOutput: Reading['output'] = 'none';
@@ -92,9 +95,11 @@ export abstract class BaseReader implements StreamReader {
   }
 
   /** Totals are running ones: the last value counts. */
-  protected noteUsage(input: Json | undefined, output: Json | undefined): void {
-    if (typeof input === 'number') this.inputTokens = asCount(input);
-    if (typeof output === 'number') this.outputTokens = asCount(output);
+  protected noteUsage(usage: Usage): void {
+    this.inputTokens = usage.inputTokens ?? this.inputTokens;
+    this.outputTokens = usage.outputTokens ?? this.outputTokens;
+    this.cachedTokens = usage.cachedTokens ?? this.cachedTokens;
+    this.reasoningTokens = usage.reasoningTokens ?? this.reasoningTokens;
   }
 
   private readOther({ event, data, stray }: SseFields): Reading {

@@ -5,6 +5,7 @@ import type { WireName } from '../core/record.ts';
 import type { JsonBody } from '../json/body.ts';
 import { asText, type Json, type JsonObject } from '../json/value.ts';
 import type { SseFields } from '../sse/fields.ts';
+import type { Usage } from './usage.ts';
 
 /** Everything that the gateway knows about one protocol. */
 export interface Wire {
@@ -103,11 +104,6 @@ export interface AnswerSummary extends Usage {
   blank: boolean;
   /** The answer says that it failed, by its finish reason or status. */
   error?: StatedError;
-}
-
-export interface Usage {
-  inputTokens: number | undefined;
-  outputTokens: number | undefined;
 }
 
 export interface ReaderOptions {

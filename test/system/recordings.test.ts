@@ -44,12 +44,28 @@ function expectBytes({ wire, outcome, quirks }, sent, reply) {
   }
 }
 
+/** The index has the two counts as the provider names them. Its own total, where it gives one, says what they leave out. */
+function expectTokens({ wire, input_tokens, output_tokens }, sent, record) {
+  const last = (keys) => {
+    const found = [...sent.matchAll(new RegExp(`"(?:${keys})": ?(\\d+)`, 'g'))].at(-1);
+    return found ? Number(found[1]) : null;
+  };
+  const total = last('total_tokens|totalTokenCount');
+  if (total === null) expect(record).toMatchObject({ input_tokens, output_tokens });
+  else expect(record.input_tokens + record.output_tokens).toBe(total);
+  if (wire !== 'gemini') expect(record.input_tokens).toBe(input_tokens);
+  const reasoning = last('reasoning_tokens|thinking_tokens|thoughtsTokenCount');
+  expect(record.reasoning_tokens).toBe(reasoning && Math.min(reasoning, record.output_tokens));
+  const cached = last('cached_tokens|cache_read_input_tokens|cachedContentTokenCount');
+  expect(record.cached_tokens).toBe(cached && Math.min(cached, record.input_tokens));
+}
+
 test('there are recordings of every wire', () => {
   expect(new Set(RECORDINGS.map(({ wire }) => wire))).toEqual(new Set(Object.keys(SCRIPTS)));
 });
 
 test.each(RECORDINGS)('$file', async (recording) => {
-  const { file, outcome, quirks, finish_reason, text_chars, input_tokens, output_tokens } = recording;
+  const { file, outcome, quirks, finish_reason, text_chars } = recording;
   const bytes = readFileSync(sharedPath('streams', file));
   const splits = Object.entries(SPLITS);
   const upstream = await startUpstream(...splits.map(([, sizes]) => inChunks(divide(bytes.toString('latin1'), sizes))));
@@ -62,14 +78,14 @@ test.each(RECORDINGS)('$file', async (recording) => {
     const reply = await gateway.send(requestFor(recording));
     expect(reply.aborted, split).toBe(false);
     expectBytes(recording, bytes.toString(), reply);
-    expect(await gateway.record(index), split).toMatchObject({
+    const record = await gateway.record(index);
+    expectTokens(recording, bytes.toString(), record);
+    expect(record, split).toMatchObject({
       outcome: outcome === 'error' ? 'upstream_error' : outcome,
       end_marker: !quirks.includes('no-done') && !quirks.includes('error-is-first-event'),
       chars: text_chars,
       unparsed_events: 0,
       finish_reason,
-      input_tokens,
-      output_tokens,
     });
   }
 });

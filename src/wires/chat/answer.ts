@@ -1,6 +1,7 @@
-import { asCount, asObject, asText, hasContent, objectsOf, type JsonObject } from '../../json/value.ts';
+import { asObject, asText, hasContent, objectsOf, type JsonObject } from '../../json/value.ts';
 import { readFinish, type Finish } from '../finishes.ts';
 import { weightier } from '../reader.ts';
+import { openAiUsage } from '../usage.ts';
 import type { AnswerSummary, Reading } from '../wire.ts';
 
 const OUTPUT_BY_KEY = new Map<string, Reading['output']>([
@@ -52,13 +53,11 @@ export function summarise(answer: JsonObject): AnswerSummary | undefined {
   if (!first) return undefined;
   const contents = choices.map((choice) => contentOf(choice, asObject(choice.message)));
   const finish = finishOf(first);
-  const usage = usageOf(answer);
   return {
     text: contents[0]?.text ?? '',
     finishReason: finish?.reason,
     blank: (finish?.kind ?? 'stop') === 'stop' && contents.every((content) => content.output === 'none'),
     error: finish?.error,
-    inputTokens: asCount(usage?.prompt_tokens),
-    outputTokens: asCount(usage?.completion_tokens),
+    ...openAiUsage(usageOf(answer)),
   };
 }

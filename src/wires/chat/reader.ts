@@ -5,6 +5,7 @@ import { writeEvent, type SseFields } from '../../sse/fields.ts';
 import { openAiError } from '../error-bodies.ts';
 import { BaseReader, choiceIndex, Choices, DONE, MARKER, NOTHING, PING, UNFAMILIAR, weightier } from '../reader.ts';
 import { carriesError, errorIn, stateError } from '../stated-error.ts';
+import { openAiUsage } from '../usage.ts';
 import type { Reading, StreamEnd } from '../wire.ts';
 import { contentOf, finishOf, usageOf } from './answer.ts';
 
@@ -46,7 +47,7 @@ export class ChatReader extends BaseReader {
 
   protected readData(chunk: JsonObject, { event }: SseFields): Reading {
     const usage = usageOf(chunk);
-    if (usage) this.noteUsage(usage.prompt_tokens, usage.completion_tokens);
+    if (usage) this.noteUsage(openAiUsage(usage));
 
     const hadFinish = this.hasFinish;
     const choices = objectsOf(chunk.choices);

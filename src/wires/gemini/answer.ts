@@ -1,6 +1,7 @@
-import { asCount, asObject, asText, hasContent, objectsOf, type JsonObject } from '../../json/value.ts';
+import { asObject, asText, hasContent, objectsOf, type JsonObject } from '../../json/value.ts';
 import { readFinish, type Finish } from '../finishes.ts';
 import { weightier } from '../reader.ts';
+import { geminiUsage } from '../usage.ts';
 import type { AnswerSummary, Reading } from '../wire.ts';
 
 const TEXT_KEYS = new Set(['text', 'thought', 'thoughtSignature']);
@@ -42,13 +43,11 @@ export function summarise(answer: JsonObject): AnswerSummary | undefined {
   const finish = first ? finishOf(first) : blockOf(answer);
   if (!first && !finish) return undefined;
   const contents = candidates.map(contentOf);
-  const usage = asObject(answer.usageMetadata);
   return {
     text: contents[0]?.text ?? '',
     finishReason: finish?.reason,
     error: finish?.error,
     blank: finish?.kind === 'stop' && contents.every((content) => content.output === 'none'),
-    inputTokens: asCount(usage?.promptTokenCount),
-    outputTokens: asCount(usage?.candidatesTokenCount),
+    ...geminiUsage(answer.usageMetadata),
   };
 }

@@ -5,6 +5,7 @@ import { writeEvent } from '../../sse/fields.ts';
 import { geminiErrorBody } from '../error-bodies.ts';
 import { BaseReader, choiceIndex, Choices, FINISH, NOTHING, UNFAMILIAR, weightier } from '../reader.ts';
 import { errorIn } from '../stated-error.ts';
+import { geminiUsage } from '../usage.ts';
 import type { Reading, StreamEnd } from '../wire.ts';
 import { blockOf, contentOf, finishOf, partsOf } from './answer.ts';
 
@@ -36,7 +37,7 @@ export class GeminiReader extends BaseReader {
     const error = errorIn(chunk);
     if (error) return { output: 'none', text: '', error, missed: typeof error.fields?.code !== 'number' };
     const usage = asObject(chunk.usageMetadata);
-    this.noteUsage(usage?.promptTokenCount, usage?.candidatesTokenCount);
+    if (usage) this.noteUsage(geminiUsage(usage));
 
     const candidates = objectsOf(chunk.candidates);
     let output: Reading['output'] = 'none';

@@ -1,16 +1,19 @@
 import type { ByteString } from '../../core/bytes.ts';
-import { asCount, asObject, asText, hasContent, objectsOf, type Json, type JsonObject } from '../../json/value.ts';
+import { asObject, asText, hasContent, objectsOf, type Json, type JsonObject } from '../../json/value.ts';
 import { writeEvent, type SseFields } from '../../sse/fields.ts';
 import { messagesErrorBody } from '../error-bodies.ts';
 import { readFinish } from '../finishes.ts';
 import { BaseReader, FINISH, MARKER, NOTHING, OTHER, PING, UNFAMILIAR } from '../reader.ts';
 import { errorIn, stateError } from '../stated-error.ts';
+import { messagesUsage } from '../usage.ts';
 import type { AnswerSummary, Reading, StreamEnd } from '../wire.ts';
 
 const TEXT = ['delta', 'text'];
 const MESSAGE_STOP = writeEvent({ type: 'message_stop' }, 'message_stop');
 
 export class MessagesReader extends BaseReader {
+  private usageAtStart: Json | undefined;
+
   get hasFinish(): boolean {
     return this.finish !== undefined && !this.finish.error;
   }
@@ -35,11 +38,12 @@ export class MessagesReader extends BaseReader {
         return NOTHING;
       case 'message_start': {
         const message = asObject(event.message);
-        this.readUsage(message?.usage);
+        this.usageAtStart = message?.usage;
+        this.noteUsage(messagesUsage(message?.usage));
         return hasContent(message?.content) ? OTHER : NOTHING;
       }
       case 'message_delta': {
-        this.readUsage(event.usage);
+        if (event.usage) this.noteUsage(messagesUsage(event.usage, this.usageAtStart));
         const finish = readFinish(asObject(event.delta)?.stop_reason);
         if (!finish) return NOTHING;
         this.finish = finish;
@@ -55,11 +59,6 @@ export class MessagesReader extends BaseReader {
       default:
         return UNFAMILIAR;
     }
-  }
-
-  private readUsage(value: Json | undefined): void {
-    const usage = asObject(value);
-    this.noteUsage(usage?.input_tokens, usage?.output_tokens);
   }
 }
 
@@ -94,13 +93,11 @@ export function summarise(message: JsonObject): AnswerSummary | undefined {
   const blocks = objectsOf(message.content);
   const text = blocks.map((block) => (block.type === 'text' ? (asText(block.text) ?? '') : '')).join('');
   const finish = readFinish(message.stop_reason);
-  const usage = asObject(message.usage);
   return {
     text,
     finishReason: finish?.reason,
     error: finish?.error,
     blank: finish?.kind === 'stop' && text === '' && blocks.every((block) => block.type === 'text'),
-    inputTokens: asCount(usage?.input_tokens),
-    outputTokens: asCount(usage?.output_tokens),
+    ...messagesUsage(message.usage),
   };
 }

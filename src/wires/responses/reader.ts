@@ -5,6 +5,7 @@ import { openAiError } from '../error-bodies.ts';
 import { readFinish, type Finish } from '../finishes.ts';
 import { BaseReader, FINISH, MARKER, NOTHING, OTHER, PING, UNFAMILIAR } from '../reader.ts';
 import { carriesError, errorIn, stateError } from '../stated-error.ts';
+import { openAiUsage } from '../usage.ts';
 import type { AnswerSummary, Reading, StreamEnd } from '../wire.ts';
 
 const TEXT = ['delta'];
@@ -96,7 +97,7 @@ export class ResponsesReader extends BaseReader {
     const response = { object: 'response', status, ...sent };
     const summary = summarise(response);
     this.responseId ??= summary?.id;
-    this.noteUsage(summary?.inputTokens, summary?.outputTokens);
+    if (summary) this.noteUsage(summary);
     const error = status === 'failed' ? stateError(sent.error) : summary?.error;
     if (error) {
       this.sawFailed = true;
@@ -137,7 +138,6 @@ export function summarise(response: JsonObject): AnswerSummary | undefined {
       else other = true;
     }
   }
-  const usage = asObject(response.usage);
   const finish = finishOf(response);
   return {
     id: asText(response.id),
@@ -145,7 +145,6 @@ export function summarise(response: JsonObject): AnswerSummary | undefined {
     finishReason: finish?.reason ?? asText(response.status),
     blank: response.status === 'completed' && text === '' && !other,
     error: response.status === 'failed' ? stateError(response.error) : finish?.error,
-    inputTokens: asCount(usage?.input_tokens),
-    outputTokens: asCount(usage?.output_tokens),
+    ...openAiUsage(response.usage),
   };
 }
