@@ -30,6 +30,7 @@ timeouts: # each may be off
   first_output: off # applies only while another upstream is left to try
   gap: off # with no byte in mid-text; applies only while the answer can be asked for again
   finish: 10s # from the finish to the end of the body
+  queue: 60s # for a free slot, when every upstream is at its max_streams
   client: 120s # a client that neither reads nor finishes its upload
   drain: 600s # for live streams after SIGTERM
 
@@ -64,6 +65,7 @@ upstreams:
     wires: [chat, responses, messages, gemini, opaque] # left out: all
     priority: 1 # lower is tried first; equals share the traffic by weight
     weight: 1
+    max_streams: 100 # more go to the next upstream, or wait; left out: no limit
     finish_reason: required # optional, for a provider that never sends one
     ask_usage: false # true or forward: ask for token counts on chat streams
     stream: always # never or fallback, where the upstream's streaming is broken

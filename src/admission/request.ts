@@ -118,9 +118,9 @@ export class ClientRequest implements ConnectionPolicy {
   }
 
   /** Hands the request to a relay, which makes its record and gives back what it holds. */
-  startRelay({ plan, incoming, transport, affinity, observer }: Omit<RelayParts, 'client' | 'onEnd'>): void {
+  startRelay({ plan, incoming, transport, affinity, observer }: Omit<RelayParts, 'slots' | 'client' | 'onEnd'>): void {
     const { broadcast, lease } = this;
-    const { traffic } = this.services;
+    const { traffic, store } = this.services;
     const streams = Number(this.call.stream);
     const onEnd = (): void => {
       broadcast?.conclude(plan.record);
@@ -129,7 +129,7 @@ export class ClientRequest implements ConnectionPolicy {
       traffic.streams -= streams;
     };
     const client = broadcast ?? this.connection;
-    const relay = new Relay({ plan, incoming, transport, affinity, observer, client, onEnd });
+    const relay = new Relay({ plan, incoming, transport, slots: store.slots, affinity, observer, client, onEnd });
     this.settled = true;
     traffic.relays.add(relay);
     traffic.streams += streams;

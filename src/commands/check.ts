@@ -83,6 +83,7 @@ function upstreamRows(upstream: Upstream, group: readonly Upstream[], settings: 
     ['models', upstream.models?.join(', ') ?? 'all'],
     ['wires', upstream.wires?.join(', ') ?? 'all'],
     ['share', group.length > 1 && `${Math.round((100 * weight) / weights)}%`],
+    ['max_streams', upstream.maxStreams?.toString()],
     ['rename', [...upstream.rename].map(([from, to]) => `${from} -> ${to}`).join(', ')],
     ['headers', headers.join(', ')],
     ['timeouts', ownTimeouts.join(', ')],

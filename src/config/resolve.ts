@@ -9,7 +9,7 @@ type VariablesAt = (path: KeyPath) => readonly Variable[];
 
 /** Fills in the defaults that depend on other keys. */
 export function resolveSettings(config: Config, variablesAt: VariablesAt): Settings {
-  const { first_output, client, drain, ...clocks } = config.timeouts;
+  const { first_output, queue, client, drain, ...clocks } = config.timeouts;
   const timeouts = { ...clocks, firstOutput: first_output };
   const nameOf = namer(config.upstreams);
   const { expected_tokens, ...continuing } = config.continue;
@@ -29,7 +29,7 @@ export function resolveSettings(config: Config, variablesAt: VariablesAt): Setti
     cors: config.cors,
     trustedProxies: config.trusted_proxies,
     log: config.log,
-    timeouts: { ...timeouts, client, drain },
+    timeouts: { ...timeouts, queue, client, drain },
     retry: { attempts: config.retry.attempts, maxWait: config.retry.max_wait, blank: config.retry.blank },
     continue: { ...continuing, expectedTokens: expected_tokens },
     resume: config.resume,
@@ -88,6 +88,7 @@ function resolveUpstream(
     wires: config.wires,
     priority: config.priority,
     weight: config.weight,
+    maxStreams: config.max_streams,
     rename: new Map(Object.entries(config.rename)),
     finishReason: config.finish_reason,
     askUsage: config.ask_usage,

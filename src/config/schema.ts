@@ -100,6 +100,9 @@ const upstream = z.strictObject(
     weight: decimal(1_000_000)
       .prefault(1)
       .describe('Its share of the conversations among upstreams of one `priority`.'),
+    max_streams: integer(1, MOST)
+      .optional()
+      .describe('How many model calls it takes at once. More go to the next upstream, or wait for `timeouts.queue`.'),
     finish_reason: oneOf(['required', 'optional'])
       .prefault('required')
       .describe(
@@ -241,6 +244,7 @@ export const configSchema = z.strictObject(
           'With no byte in the middle of text or tool arguments. It applies only while the answer can be asked again or continued.',
         ),
       finish: clock.prefault('10s').describe("From an answer's finish to the end of the upstream's body."),
+      queue: clock.prefault('60s').describe('For a free slot, when every upstream is at its `max_streams`.'),
       client: clock.prefault('120s').describe('For a client that neither reads nor finishes its upload.'),
       drain: duration({ zero: true, off: true })
         .prefault('600s')

@@ -100,6 +100,8 @@ export interface ExchangeRecord extends Asker, Partial<CutReport> {
   reasoning_tokens: number | null;
   /** Whether a second answer was joined to the first. */
   continued: boolean;
+  /** How long it waited for a slot under an upstream's `max_streams`. */
+  queued_ms?: number;
   /** How long output was kept back under `hold`. */
   held_ms?: number;
   /** These three come together. The token counts are estimates where an upstream gave none. */

@@ -27,7 +27,7 @@ export interface Settings {
   /** Addresses, each with or without a prefix length. */
   trustedProxies: readonly string[];
   log: { level: LogLevel; samples: boolean };
-  timeouts: AttemptTimeouts & { client: number; drain: number };
+  timeouts: AttemptTimeouts & { queue: number; client: number; drain: number };
   retry: { attempts: number; maxWait: number; blank: boolean };
   continue: { enabled: boolean; below: number; times: number; expectedTokens: number };
   resume: { grace: number; keep: number };
@@ -83,6 +83,7 @@ export interface Upstream {
   wires: readonly WireName[] | undefined;
   priority: number | undefined;
   weight: number;
+  maxStreams?: number;
   /** From the client's name for a model to this upstream's. Either may be a glob. */
   rename: ReadonlyMap<string, string>;
   finishReason: 'required' | 'optional';

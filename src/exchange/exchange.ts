@@ -56,6 +56,8 @@ export interface ExchangeHost {
   send(attempt: Attempt, outgoing: Outgoing): void;
   /** Nothing more is heard of this attempt. */
   cancel(attempt: Attempt): void;
+  /** Asks for `slotGranted` once one of these has a free slot. The next attempt holds it until it is cancelled. */
+  awaitSlot(choices: readonly Upstream[], queue: 'fresh' | 'again'): void;
   /** Asks for a `tick` no later than this. */
   wakeAt(time: number): void;
   /** This upstream's answer is the one that the client gets. */
@@ -94,6 +96,8 @@ export class Exchange {
   private hold: Hold | undefined;
   /** An attempt that waits for its time. */
   private next: NextAttempt | undefined;
+  /** An attempt that waits for a slot. */
+  private queued: { next: NextAttempt; since: number } | undefined;
   /** The latest attempt to have given output. */
   private answering: Attempt | undefined;
   /** The events that flow to the client. A continuation adds to the same ones. */
@@ -145,6 +149,10 @@ export class Exchange {
   tick(now: number): void {
     const { attempt, hedge, next } = this;
     if (this.sink.phase === 'ended' || this.blockedSince !== undefined) return;
+    if (this.queueDeadline <= now) {
+      const detail = 'no upstream had a free slot (max_streams) within timeouts.queue';
+      return this.fail(foundFailure('overloaded', detail), now);
+    }
     if (next && next.at <= now) this.begin(next, now);
     for (const each of [hedge, attempt]) {
       if (!each || (each !== this.attempt && each !== this.hedge)) continue;
@@ -156,6 +164,11 @@ export class Exchange {
     if (this.hedgeAt <= now) this.beginHedge(now);
     if (this.sink.heartbeatDue <= now) this.heartbeat(now);
     this.schedule();
+  }
+
+  slotGranted(upstream: Upstream, now: number): void {
+    const next = this.leaveQueue(now);
+    if (next) this.send(this.plan.route.withSlotAt(next, upstream, now), 'attempt', now);
   }
 
   /** While the client's upload is still going up, the upstream's silence is no fault. */
@@ -202,8 +215,24 @@ export class Exchange {
 
   private begin(next: NextAttempt, now: number): void {
     this.next = next.at > now ? next : undefined;
-    if (this.next) this.schedule();
-    else this.send(next, 'attempt', now);
+    if (this.next) return this.schedule();
+    const choices = this.plan.route.slotChoices(next, now);
+    if (!choices) return this.send(next, 'attempt', now);
+    this.queued = { next, since: now };
+    this.schedule();
+    this.host.awaitSlot(choices, this.plan.record.attempts.length > 0 ? 'again' : 'fresh');
+  }
+
+  private get queueDeadline(): number {
+    return this.queued ? this.queued.since + this.plan.settings.timeouts.queue : Infinity;
+  }
+
+  private leaveQueue(now: number): NextAttempt | undefined {
+    const { queued } = this;
+    const { record } = this.plan;
+    this.queued = undefined;
+    if (queued) record.queued_ms = (record.queued_ms ?? 0) + Math.round(now - queued.since);
+    return queued?.next;
   }
 
   private beginHedge(now: number): void {
@@ -442,6 +471,7 @@ export class Exchange {
 
   /** The one way out. */
   private end(outcome: Outcome, now: number): void {
+    this.leaveQueue(now);
     this.endHold(now);
     this.hedgeAt = Infinity;
     if (this.answer) this.recorder.noteStream(this.answer);
@@ -487,7 +517,12 @@ export class Exchange {
   private schedule(): void {
     if (this.sink.phase === 'ended') return;
     const { attempt, hedge, hold, next } = this;
-    let due = Math.min(this.sink.heartbeatDue, this.hedgeAt, next?.at ?? Infinity, hedge?.deadline ?? Infinity);
+    let due = Math.min(
+      this.sink.heartbeatDue,
+      this.hedgeAt,
+      next?.at ?? this.queueDeadline,
+      hedge?.deadline ?? Infinity,
+    );
     if (attempt) due = Math.min(due, attempt.deadline, hold?.releaseAt(attempt) ?? Infinity);
     this.host.wakeAt(due);
   }

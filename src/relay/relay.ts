@@ -4,6 +4,7 @@ import { foundFailure, type ConnectionFault } from '../core/failure.ts';
 import type { HeaderMap } from '../core/http.ts';
 import type { Observer } from '../core/observer.ts';
 import type { Upstream } from '../core/settings.ts';
+import type { SlotRequest, Slots } from '../core/slots.ts';
 import { Exchange, type ExchangeHost, type ExchangePlan } from '../exchange/exchange.ts';
 import type { Affinity } from '../routing/affinity.ts';
 import type { AttemptHandle, AttemptListener, Incoming, Transport } from '../upstream/transport.ts';
@@ -17,6 +18,7 @@ export interface RelayParts {
   incoming: Incoming;
   client: Downstream;
   transport: Transport;
+  slots: Pick<Slots, 'take'>;
   affinity: Affinity | undefined;
   observer: Observer;
   /** Called once, when the exchange has ended. */
@@ -29,6 +31,8 @@ export class Relay implements ExchangeHost, DownstreamWatcher {
   private readonly parts: RelayParts;
   private readonly sink: Sink;
   private calls: UpstreamCall[] = [];
+  /** Asked for, or granted, and not yet given to a call. */
+  private slot: SlotRequest | undefined;
   private paused = false;
   private done = false;
   /** One timer serves every deadline. It is set again only when it fires, or when a deadline comes sooner. */
@@ -55,14 +59,26 @@ export class Relay implements ExchangeHost, DownstreamWatcher {
   // For the exchange.
 
   send(attempt: Attempt, outgoing: Outgoing): void {
-    const call = new UpstreamCall(this, attempt);
+    const call = new UpstreamCall(this, attempt, this.slot);
+    this.slot = undefined;
     this.calls = [...this.calls, call];
     call.handle = this.parts.transport.send(this.parts.incoming, outgoing, call);
   }
 
   cancel(attempt: Attempt): void {
-    this.calls.find((call) => call.attempt === attempt)?.handle?.cancel();
+    this.calls.find((call) => call.attempt === attempt)?.cancel();
     this.calls = this.calls.filter((call) => call.attempt !== attempt);
+  }
+
+  awaitSlot(choices: readonly Upstream[], queue: 'fresh' | 'again'): void {
+    this.slot = this.parts.slots.take(
+      choices.map(({ name, maxStreams }) => ({ name, maxStreams })),
+      queue,
+    );
+    void this.slot.granted.then((name) => {
+      const upstream = choices.find((choice) => choice.name === name);
+      if (upstream) this.guard((now) => this.exchange.slotGranted(upstream, now));
+    });
   }
 
   wakeAt(time: number): void {
@@ -88,6 +104,7 @@ export class Relay implements ExchangeHost, DownstreamWatcher {
   ended(): void {
     const { plan, incoming, observer } = this.parts;
     this.done = true;
+    this.slot?.release();
     // An upload that no upstream took would block the client's connection.
     incoming.upload?.resume();
     clearTimeout(this.timer);
@@ -139,7 +156,7 @@ export class Relay implements ExchangeHost, DownstreamWatcher {
       // Whatever is left of it is ended below.
     }
     if (this.done) return;
-    for (const call of this.calls) call.handle?.cancel();
+    for (const call of this.calls) call.cancel();
     this.sink.abort();
     Object.assign(record, { outcome: failure.outcome, error: failure.error.code });
     account.hold(0);
@@ -157,10 +174,17 @@ class UpstreamCall implements AttemptListener {
   readonly attempt: Attempt;
   handle: AttemptHandle | undefined;
   private readonly relay: Relay;
+  private readonly slot: SlotRequest | undefined;
 
-  constructor(relay: Relay, attempt: Attempt) {
+  constructor(relay: Relay, attempt: Attempt, slot: SlotRequest | undefined) {
     this.relay = relay;
     this.attempt = attempt;
+    this.slot = slot;
+  }
+
+  cancel(): void {
+    this.handle?.cancel();
+    this.slot?.release();
   }
 
   connected(): void {

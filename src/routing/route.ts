@@ -128,7 +128,27 @@ export class Route {
   /** Another upstream to ask while the first is still silent, if there is one and the allowance of hedges has room. */
   hedge(now: number): NextAttempt | undefined {
     const other = this.isModelCall && !this.bound && this.hasAlternative(now) ? this.untried(now) : undefined;
-    return other && this.board.takeHedge() ? this.take(other, now) : undefined;
+    // A scarce slot is not spent on a second copy.
+    return other && other.upstream.maxStreams === undefined && this.board.takeHedge()
+      ? this.take(other, now)
+      : undefined;
+  }
+
+  /** For an attempt that needs a slot under `max_streams`: the upstreams at which it may take one, best first. */
+  slotChoices({ upstream }: NextAttempt, now: number): Upstream[] | undefined {
+    if (upstream.maxStreams === undefined || !this.isModelCall) return undefined;
+    const others = this.candidates.filter(({ tries, health }) => tries === 0 && health.isAvailable(this.circuit, now));
+    return [upstream, ...(this.bound ? [] : others.map((other) => other.upstream))];
+  }
+
+  /** The attempt has got a slot at this upstream. If that is not the one chosen for it, the choice is taken back. */
+  withSlotAt(next: NextAttempt, upstream: Upstream, now: number): NextAttempt {
+    if (upstream === next.upstream) return next;
+    this.noteDropped(next.upstream);
+    this.candidate(next.upstream).tries--;
+    this.attemptsLeft++;
+    const moved = this.take(this.candidate(upstream), now);
+    return { ...moved, fresh: moved.fresh || next.fresh };
   }
 
   /** An attempt was dropped for a reason that says nothing of its upstream. */
