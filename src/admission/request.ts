@@ -45,6 +45,7 @@ export class ClientRequest implements ConnectionPolicy {
   broadcast: Broadcast | undefined;
   /** The request has its record, or a relay or follower that will make one. */
   settled = false;
+  private outlivesClient = false;
   /** Read at once, since a socket that has closed no longer tells its address. */
   private readonly asker: Asker;
 
@@ -61,7 +62,7 @@ export class ClientRequest implements ConnectionPolicy {
     this.connection = new ClientConnection(response, this.ownHeaders, this, () => {
       traffic.responses--;
       traffic.lastFreedAt = performance.now();
-      this.settle(499, 'client_gone');
+      if (!this.outlivesClient) this.settle(499, 'client_gone');
     });
   }
 
@@ -117,6 +118,13 @@ export class ClientRequest implements ConnectionPolicy {
     });
   }
 
+  /** Others may join a resumable stream while it awaits admission, so from here on only a shutdown ends that wait. */
+  outliveClient(): void {
+    if (this.settled) return;
+    this.outlivesClient = true;
+    this.services.traffic.arriving.add(this);
+  }
+
   /** Hands the request to a relay, which makes its record and gives back what it holds. */
   startRelay({ plan, incoming, transport, affinity, observer }: Omit<RelayParts, 'slots' | 'client' | 'onEnd'>): void {
     const { broadcast, lease } = this;
@@ -131,6 +139,7 @@ export class ClientRequest implements ConnectionPolicy {
     const client = broadcast ?? this.connection;
     const relay = new Relay({ plan, incoming, transport, slots: store.slots, affinity, observer, client, onEnd });
     this.settled = true;
+    traffic.arriving.delete(this);
     traffic.relays.add(relay);
     traffic.streams += streams;
     relay.start();

@@ -51,7 +51,7 @@ export class Traffic {
   lastFreedAt = -Infinity;
   /** Oldest first. */
   readonly relays = new Set<Relay>();
-  /** Requests whose body is still arriving. */
+  /** Requests whose body is still arriving, and resumable ones that await admission. */
   readonly arriving = new Set<{ shutDown(): void }>();
   /** Clients that have joined a resumable stream, and have no exchange of their own. */
   readonly followers = new Set<{ shutDown(): void }>();

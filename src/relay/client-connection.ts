@@ -83,6 +83,7 @@ export class ClientConnection implements Downstream {
 
   watch(watcher: DownstreamWatcher): void {
     this.watcher = watcher;
+    if (this.closed) watcher.clientGone();
   }
 
   /** Invites the request's body, and gives up on a client that stops sending it. */

@@ -1,5 +1,5 @@
 import type { ByteString } from '../core/bytes.ts';
-import type { ApiError } from '../core/errors.ts';
+import { withRequestId, type ApiError } from '../core/errors.ts';
 import type { HeaderMap } from '../core/http.ts';
 import type { ExchangeRecord, Outcome } from '../core/record.ts';
 import { redact } from '../core/secrets.ts';
@@ -81,7 +81,8 @@ export class Broadcast implements Downstream, Source {
   /** The request was refused before it had an exchange. Whoever has joined it meanwhile is told the same. */
   refuse(error: ApiError, outcome: Outcome): void {
     if (this.stoppedAs) return;
-    respondWithError(this, WIRES[this.recording.label.wire], error);
+    const { wire, requestId } = this.recording.label;
+    respondWithError(this, WIRES[wire], withRequestId(error, requestId));
     this.recording.end(outcome, false);
   }
 

@@ -1,12 +1,12 @@
 import { withoutBom, type ByteString } from '../core/bytes.ts';
-import { gatewayError, type ApiError } from '../core/errors.ts';
+import { gatewayError, withRequestId, type ApiError } from '../core/errors.ts';
 import type { HeaderMap } from '../core/http.ts';
 import type { Outcome } from '../core/record.ts';
 import type { Settings } from '../core/settings.ts';
 import type { Downstream, DownstreamWatcher } from '../relay/client-connection.ts';
 import { respondWithError, streamHeaders } from '../relay/sink.ts';
 import { blocksOf, hasDataLine, hasIdLine, withoutIdLines } from '../sse/framer.ts';
-import { heartbeatFor, type Quirks } from '../wires/clients.ts';
+import { endingFor, heartbeatFor, inBandError, type Quirks } from '../wires/clients.ts';
 import { WIRES } from '../wires/index.ts';
 import { EventScan, isCounted } from './events.ts';
 import type { Ending, Head, Reader, Recording } from './recording.ts';
@@ -208,9 +208,11 @@ export class Follower implements Reader, DownstreamWatcher {
   /** Does nothing if the events can't all be read in this turn. */
   private cutShort([outcome, error]: Cut): void {
     const { recording, client, wantsIds, quirks, settings } = this.parts;
+    const { wire, requestId } = recording.label;
+    const named = withRequestId(error, requestId);
     if (this.status === undefined) {
       this.status = error.status;
-      respondWithError(client, WIRES[recording.label.wire], error);
+      respondWithError(client, WIRES[wire], named);
     } else if (this.status >= 300) {
       client.abort();
     } else {
@@ -218,13 +220,10 @@ export class Follower implements Reader, DownstreamWatcher {
       if (!scan.readTo(Infinity)) return;
       // If its finish has come, the answer is whole, and only lacks its end marker.
       const { finished } = scan.reader;
-      const bytes = scan.reader.ending({
-        error: finished ? undefined : { ...error, fields: { request_id: recording.label.requestId } },
-        notice: settings.cutNotice,
-        nameErrors: quirks.needsNamedErrors === true,
-        raised: false,
-        heldMarker: undefined,
-      });
+      const inBand = { ...named, fields: { request_id: requestId } };
+      // A broken connection would only bring the client back, so even one that prefers it gets the error.
+      const told = finished ? undefined : (inBandError(inBand, quirks) ?? inBand);
+      const bytes = scan.reader.ending(endingFor(told, settings.cutNotice, quirks));
       for (const block of blocksOf(bytes))
         client.write(wantsIds && isCounted(block) ? `id: ${LAST_ID}\n${block}` : block);
       client.end();

@@ -77,6 +77,7 @@ export async function startOrJoin(request: ClientRequest, accepted: Accepted, id
     model,
   };
   const mayStart = position === 0 && message.headers[TICKET_HEADER] === undefined;
+  if (mayStart) request.outliveClient();
   const recording = await (mayStart ? services.streams.start(label) : services.streams.find(label.key));
   if (typeof recording !== 'object') return request.refuse(errorFor(recording));
   if (recording.label.fingerprint !== label.fingerprint) return request.refuse(CONFLICT);

@@ -73,6 +73,7 @@ describe.each(EVERY_WIRE)('$name', (wire) => {
       expect(reply.aborted).toBe(false);
       expect(wire.read(reply.text)).toMatchObject({ text: TEXT, finished: false });
       expect(wire.read(reply.text).error.message).toMatch(/^stream_stopped/);
+      expect(wire.read(reply.text).error.message).toContain(`(request ${live[0].headers['x-streamward-request-id']})`);
     }
     expect(upstream.requests).toHaveLength(1);
   });
@@ -107,6 +108,25 @@ test('a cut is kept as its error, even for a client that would otherwise be disc
       expect.stringMatching(/^upstream_disconnect/),
     ]);
   }
+});
+
+test('each follower of a stopped stream is told in the form that it needs', async () => {
+  const { gateway } = await setUp(streams(chat.begun(), HANG), { cut_notice: '[cut short]' });
+  const agents = ['curl/8', 'opencode/1.0', 'langchain4j/1.0', 'claude-cli/2.0'];
+  const replies = await Promise.all(agents.map((agent) => gateway.open(resumable(chat, { 'user-agent': agent }))));
+  await replies[0].until('words.');
+  await gateway.send(stop());
+  const told = await Promise.all(replies.map(async (reply) => (await reply.finish()).text));
+  expect(told.map((text) => text.includes('stream_stopped'))).toEqual([true, true, true, true]);
+  expect(told.map((text) => text.includes('[cut short]'))).toEqual([true, false, true, true]);
+  expect(told.map((text) => text.includes('event: error'))).toEqual([false, false, true, false]);
+});
+
+test("a follower's HTTP error names the request that generates the stream", async () => {
+  const { gateway } = await setUp(streams(chat.begun(), HANG));
+  const first = await gateway.open(resumable(chat));
+  const refused = await gateway.send(resumable(chat, after(99)));
+  expect(refused.json().error.message).toContain(`(request ${first.headers['x-streamward-request-id']})`);
 });
 
 describe('heartbeats', () => {
