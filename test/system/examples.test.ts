@@ -1,4 +1,3 @@
-import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { chromium } from 'playwright-core';
@@ -7,8 +6,9 @@ import { startDemoUpstream } from '../../src/commands/demo/index.ts';
 import { TEXT } from '../../src/commands/demo/text.ts';
 import { gatewayTo } from '../support/gateway.ts';
 import { SCRIPTS } from '../support/scripts.ts';
+import { startSite } from '../support/site.ts';
 import { condaProgram, program, ROOT, run } from '../support/tools.ts';
-import { answers, CLOSE, SSE, startUpstream } from '../support/upstream.ts';
+import { CLOSE, SSE, startUpstream } from '../support/upstream.ts';
 
 async function startDemo(config) {
   const upstream = await startDemoUpstream({ tokenMs: 5, thinkMs: 300 });
@@ -86,12 +86,11 @@ describe('examples/browser.html', () => {
   afterAll(() => browser.close());
 
   async function send(model, limit, url) {
-    const html = readFileSync(join(ROOT, 'examples/browser.html'));
-    const site = await startUpstream(answers(200, html, { 'content-type': 'text/html' }));
+    const site = await startSite();
     const gateway = await startDemo({ cors: [site.origin] });
     const page = await browser.newPage();
     onTestFinished(() => page.close());
-    await page.goto(site.origin);
+    await page.goto(`${site.origin}/examples/browser.html`);
     await page.getByLabel('Gateway').fill(url ?? `${gateway.url}/v1`);
     await page.getByLabel('Model').fill(model);
     await page.getByLabel('Token limit').fill(limit);

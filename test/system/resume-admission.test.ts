@@ -17,17 +17,14 @@ const request = { ...chat.request(), headers };
 /** A hop to Redis that keeps back the first command to name `key`, and all after it, until `resumed` opens. */
 async function pausingAt(key, redis) {
   const [paused, resumed] = [gate(), gate()];
-  const server = net.createServer(async (near) => {
+  const server = net.createServer((near) => {
     const far = net.connect(Number(new URL(redis.url).port), '127.0.0.1').on('error', () => {});
     far.pipe(near.on('error', () => {}));
-    near.on('data', async (chunk) => {
-      if (chunk.includes(key)) {
-        near.pause();
-        paused.open();
-        await resumed;
-        near.resume();
-      }
-      far.write(chunk);
+    near.on('data', (chunk) => {
+      if (!chunk.includes(key)) return void far.write(chunk);
+      near.pause();
+      paused.open();
+      void resumed.then(() => far.write(chunk, () => near.resume()));
     });
   });
   await once(server.listen(0, '127.0.0.1'), 'listening');

@@ -1,14 +1,15 @@
 import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { chromium } from 'playwright-core';
-import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
+import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { gatewayTo } from '../support/gateway.ts';
 import { randomDrops, startHop } from '../support/hop.ts';
 import { numberedAnswers, numberIn, numbers, textOf, wireOf } from '../support/numbered-answers.ts';
-import { EVERY_WIRE, SCRIPTS } from '../support/scripts.ts';
+import { EVERY_WIRE, SCRIPTS, TEXT, WORDS } from '../support/scripts.ts';
+import { startSite } from '../support/site.ts';
 import { eventually } from '../support/time.ts';
 import { program, ROOT } from '../support/tools.ts';
-import { answers, HANG, startUpstream, streams } from '../support/upstream.ts';
+import { CLOSE, gate, HANG, startUpstream, streams } from '../support/upstream.ts';
 
 const KEY = 'sk-webapp-0123456789';
 const headers = { authorization: `Bearer ${KEY}`, 'content-type': 'application/json' };
@@ -19,21 +20,23 @@ beforeAll(async () => {
 });
 afterAll(() => browser.close());
 
+const IMPORTS = { openai: '/node_modules/openai/index.mjs', 'streamward/client': '/dist/client/index.js' };
+
 /** A page on an origin of its own, with the built client as `streamward`, and a gateway behind a hop. */
-async function setUp(script, plan) {
-  const site = await startUpstream(async (response, { url }) => {
-    const module = /^\/\w+\.js$/.test(url) && (await readFile(join(ROOT, 'dist/client', url)));
-    const page = '<script type="module">window.streamward = await import("/index.js")</script>';
-    answers(200, module || page, { 'content-type': module ? 'text/javascript' : 'text/html' })(response);
-  });
-  const upstream = await startUpstream(script);
+async function setUp(script, plan, { pageScript = () => '', ...more } = {}) {
+  const site = await startSite(
+    () => `<script type="importmap">${JSON.stringify({ imports: IMPORTS })}</script>
+      <script type="module">${pageScript(hop)}; window.streamward = await import('streamward/client')</script>`,
+  );
+  const upstream = await startUpstream(...[script].flat());
   const config = { cors: [site.origin], clients: [{ name: 'webapp', key: KEY }], upstream: { key: 'none' } };
-  const gateway = await gatewayTo(upstream, config);
+  const gateway = await gatewayTo(upstream, { ...config, ...more });
+  const hop = await startHop(gateway.url, plan);
   const page = await browser.newPage();
   onTestFinished(() => page.close());
   await page.goto(site.origin);
   await page.waitForFunction('window.streamward');
-  return { upstream, gateway, page, hop: await startHop(gateway.url, plan) };
+  return { upstream, gateway, page, hop, site };
 }
 
 const requestFor = (number) => wireOf(number).request({ user: `answer-${number}` });
@@ -112,4 +115,64 @@ test('an abort in the page stops the generation', async () => {
   );
   await upstream.requests[0].closed;
   await eventually(() => expect(gateway.records.find(({ method }) => method === 'DELETE').status).toBe(204));
+});
+
+const { chat } = SCRIPTS;
+const REST = chat.whole([...WORDS, ' And more.']).slice(chat.begun().length);
+
+describe('the snippet in docs/resume.md', async () => {
+  const doc = await readFile(join(ROOT, 'docs/resume.md'), 'utf8');
+  const snippet = doc.match(/(?<=```js\n)[^]*?(?=```)/g).find((code) => code.includes('sessionStorage'));
+  const pageScript = (hop) => `
+    import OpenAI from 'openai';
+    import { fetch } from 'streamward/client';
+    const openai = new OpenAI({ baseURL: '${hop.url}/v1', apiKey: '${KEY}', fetch, dangerouslyAllowBrowser: true });
+    const show = (chunk) => document.body.append(chunk.choices[0].delta.content ?? '');
+    ${snippet}
+    window.ask = ask`;
+  const ask = (page, content) =>
+    page.evaluate(
+      (request) => window.ask(request).then(() => 'whole', String),
+      chat.request({ messages: [{ role: 'user', content }] }).body,
+    );
+
+  test('asks afresh after a cut, whether the question is the same or another', async () => {
+    const cut = streams(chat.begun(), CLOSE);
+    const { upstream, page } = await setUp([cut, cut, streams(chat.whole())], () => {}, { pageScript });
+    expect(await ask(page, 'One')).toContain('upstream_disconnect');
+    expect(await ask(page, 'One')).toContain('upstream_disconnect');
+    expect(await ask(page, 'Two')).toBe('whole');
+    expect(upstream.requests).toHaveLength(3);
+  });
+
+  test('shows the whole answer after a reload, with one upstream call', async () => {
+    const more = gate();
+    const { upstream, page } = await setUp(streams(chat.begun(), more, REST), () => {}, { pageScript });
+    ask(page, 'One').catch(() => {});
+    await page.getByText(TEXT).waitFor();
+    await page.reload();
+    await page.getByText(TEXT).waitFor();
+    more.open();
+    await page.waitForFunction('window.streamward');
+    expect(await page.textContent('body')).toBe(`${TEXT} And more.`);
+    expect(await page.evaluate(() => sessionStorage.length)).toBe(0);
+    expect(upstream.requests).toHaveLength(1);
+  });
+});
+
+test('examples/browser.html rejoins after a drop and after a reload, with one upstream call', async () => {
+  const more = gate();
+  const dropping = (index) => (index < 3 ? { after: 1300, how: 'close' } : {});
+  const { upstream, page, hop, site } = await setUp(streams(chat.begun(), more, REST), dropping, { clients: 'open' });
+  await page.goto(`${site.origin}/examples/browser.html`);
+  await page.getByLabel('Gateway').fill(`${hop.url}/v1`);
+  await page.getByRole('button', { name: 'Send' }).click();
+  await expect.poll(() => page.textContent('#answer')).toBe(TEXT);
+  expect(hop.drops).toBeGreaterThan(0);
+  await page.reload();
+  await expect.poll(() => page.textContent('#answer')).toBe(TEXT);
+  more.open();
+  await expect.poll(() => page.textContent('#state')).toBe('complete');
+  expect(await page.textContent('#answer')).toBe(`${TEXT} And more.`);
+  expect(upstream.requests).toHaveLength(1);
 });
