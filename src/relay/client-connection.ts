@@ -90,11 +90,20 @@ export class ClientConnection implements Downstream {
   awaitUpload(onStall: () => void): void {
     const { req: request } = this.response;
     if (request.headers.expect !== undefined) this.response.writeContinue();
+    const onTimeout = (): void => {
+      const { bytesRead } = request.socket;
+      // We may be the one that has not read: our process was paused, or the upstream is taking no more.
+      const wasPaused = request.isPaused();
+      setImmediate(() => {
+        if (wasPaused || request.complete || request.socket.bytesRead > bytesRead) this.runClientTimeout();
+        else onStall();
+      });
+    };
     const onEnd = (): void => {
-      request.off('timeout', onStall).off('end', onEnd);
+      request.off('timeout', onTimeout).off('end', onEnd);
       if (!this.over) this.runClientTimeout();
     };
-    request.on('timeout', onStall).on('end', onEnd);
+    request.on('timeout', onTimeout).on('end', onEnd);
     this.runClientTimeout();
   }
 

@@ -12,6 +12,8 @@ import type { Downstream, DownstreamWatcher } from './client-connection.ts';
 import { Sink } from './sink.ts';
 
 const LONGEST_TIMER = 2 ** 31 - 1;
+/** A timer this late shows that our own process was paused. An upstream then gets this long to catch up. */
+const AFTER_PAUSE = 1000;
 
 export interface RelayParts {
   plan: ExchangePlan;
@@ -163,7 +165,13 @@ export class Relay implements ExchangeHost, DownstreamWatcher {
     this.ended();
   }
 
+  /** Timers run before sockets are read, so bytes that came in time may still be waiting. */
   private static wake(this: void, relay: Relay): void {
+    if (performance.now() - relay.timerAt < AFTER_PAUSE) setImmediate(Relay.tick, relay);
+    else relay.timer = setTimeout(Relay.tick, AFTER_PAUSE, relay);
+  }
+
+  private static tick(this: void, relay: Relay): void {
     relay.timerAt = Infinity;
     relay.guard((now) => relay.exchange.tick(now));
   }
