@@ -39,6 +39,8 @@ retry:
   max_wait: 5s # a longer Retry-After is passed to the client
   blank: true # ask once more after a normal stop with no output
 
+rules: [] # what to do about an error, ahead of the built-in rules; see the upstream below
+
 continue: # ask for the rest of a cut answer; each such request is billed
   enabled: false
   below: 0.3 # only while less than this share of the answer has been delivered
@@ -79,6 +81,11 @@ upstreams:
     rename: { claude-sonnet: vendor/claude-sonnet } # the client's name: this upstream's
     headers: { x-team: search }
     timeouts: { connect: 5s, idle: 300s, stall: 10m, first_output: 60s, gap: 90s, finish: 5s }
+    rules: # the first match wins; then: pass, failover, retry or rest
+      - { status: 400, message: 'Account suspended*', then: rest, for: 2m }
+      - { code: data_inspection_failed, then: failover }
+      - { finish_reason: server_busy, then: retry }
+      - { text: '[Error:', then: failover } # an answer that begins with these words
 
 # Required once an upstream has a secret. `clients: open` lets in anyone who can reach the gateway.
 clients:

@@ -158,6 +158,7 @@ export async function startProxy(
     async reload(next) {
       if (next.tls && app.server instanceof TlsServer) app.server.setSecureContext(next.tls);
       services.setup = setupFrom(next);
+      services.health.endRests();
       fitLedger(ledger, next, observer.log);
       streams.keep = next.resume.keep;
     },

@@ -2,6 +2,7 @@ import type { Transcript } from '../continue/continuation.ts';
 import { Progress } from '../continue/progress.ts';
 import { detach, Pieces, type ByteString } from '../core/bytes.ts';
 import type { StatedError } from '../core/failure.ts';
+import type { Rule } from '../core/rules.ts';
 import { redact } from '../core/secrets.ts';
 import type { JsonObject } from '../json/value.ts';
 import { Framer, type Run } from '../sse/framer.ts';
@@ -11,6 +12,7 @@ import { capturedText, knownShape, learnShape, type Shape } from '../wires/shape
 import { numberedAfter } from '../wires/stated-error.ts';
 import { hasOutsideEffect } from '../wires/tools.ts';
 import type { ReaderOptions, Reading, StreamEnd, StreamReader, Wire } from '../wires/wire.ts';
+import { errorInFinish, errorInText, mayBecomeError } from './ruling.ts';
 
 /** Why reading stopped. An `early_marker` came with no finish before it, or after an error. */
 export type Stop = 'error' | 'early_marker' | 'too_large';
@@ -19,6 +21,7 @@ export type Stop = 'error' | 'early_marker' | 'too_large';
 export interface AnswerSource {
   finishOptional: boolean;
   secrets: readonly string[];
+  rules: readonly Rule[];
   /** We asked for the usage chunk, and the client did not. */
   hideUsage: boolean;
 }
@@ -66,6 +69,8 @@ export class AnswerStream {
   /** The events from the first tool call on, while they wait for the finish; see `Quirks.runsCallsEarly`. */
   private calls: Pieces | undefined;
   private preambleEvents = 0;
+  /** The text so far, while a `text` rule could still match it. */
+  private opening: string | undefined;
   private heldMarker: ByteString | undefined;
   private heldError: { block: ByteString; reading: Reading; overtakenBy?: ByteString } | undefined;
   private shape: Shape | undefined;
@@ -77,6 +82,7 @@ export class AnswerStream {
     this.options = options;
     this.transcript = options.transcript;
     this.reader = options.wire.reader(options);
+    if (mayBecomeError(options.rules, '')) this.opening = '';
   }
 
   /** A transcript's text takes up to two bytes a character. */
@@ -198,7 +204,8 @@ export class AnswerStream {
   private read(block: ByteString): Stop | undefined {
     this.settle();
     this.shape = undefined;
-    const { fields, data, reading } = readBlock(this.reader, block);
+    const { fields, data, reading: asRead } = readBlock(this.reader, block);
+    const reading = this.options.rules.length > 0 ? this.underRules(asRead) : asRead;
     this.sawId ||= fields.hasId;
 
     if (reading.role === 'marker') return this.readMarker(block);
@@ -218,12 +225,27 @@ export class AnswerStream {
         output === 'text' || (output === 'tool' && wire.streamsArguments === true && plain !== undefined);
     if (data && (output === 'tool' || output === 'other')) this.hasOutsideEffect ||= hasOutsideEffect(data);
     if (data) this.transcript?.observe(data, reading.text);
-    if (data && reading.plain) this.shape = this.shapeOf(block, data, reading.plain);
+    if (data && reading.plain && this.opening === undefined) this.shape = this.shapeOf(block, data, reading.plain);
 
-    this.opened ||= this.outputs > 0 || (this.options.opensAtOnce && reading.role !== 'ping');
+    this.opened ||=
+      (this.outputs > 0 && this.opening === undefined) || (this.options.opensAtOnce && reading.role !== 'ping');
     if (this.opened || this.error) return undefined;
     const endless = ++this.preambleEvents > MAX_PREAMBLE_EVENTS || this.ready.length > this.options.maxEventBytes;
     return endless ? 'too_large' : undefined;
+  }
+
+  /** An event reads as an error if a rule names its finish, or the text that it begins. */
+  private underRules(reading: Reading): Reading {
+    const { rules } = this.options;
+    const { output, text, finishes } = reading;
+    let { error } = reading;
+    if (this.opening !== undefined && (output !== 'none' || finishes)) {
+      const start = this.opening + text;
+      error ??= errorInText(rules, start);
+      this.opening = !error && output === 'text' && !finishes && mayBecomeError(rules, start) ? start : undefined;
+    }
+    if (finishes) error ??= errorInFinish(rules, this.reader.finishReason);
+    return error === reading.error ? reading : { ...reading, error, missed: true };
   }
 
   private readMarker(block: ByteString): Stop | undefined {
@@ -234,6 +256,7 @@ export class AnswerStream {
     }
     this.heldMarker = undefined;
     this.markerSent = true;
+    this.opened ||= this.outputs > 0;
     this.releaseCalls();
     this.ready.add(block);
     return undefined;

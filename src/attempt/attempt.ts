@@ -80,7 +80,8 @@ export class Attempt {
     this.joiner = plan.joiner;
     this.clocks = new Clocks(upstream.timeouts, plan.idleLimit, now);
     this.body = new UpstreamBody(plan.call, plan.settings);
-    this.source = { finishOptional: upstream.finishReason === 'optional', secrets: upstream.secrets, hideUsage };
+    const { secrets, rules } = upstream;
+    this.source = { finishOptional: upstream.finishReason === 'optional', secrets, rules, hideUsage };
     this.answer = plan.answer;
     this.answer?.restart(this.source);
     if (plan.settings.log.samples) this.sample = '';
@@ -137,13 +138,15 @@ export class Attempt {
     // A 304 is whole at its headers, even if they give the length of the body that it stands for.
     if (this.status === 304) return this.end(now);
     const failure =
-      this.status === undefined
-        ? foundFailure(cause, `no answer from the upstream (${detail})`, this.isOpen)
-        : foundFailure(
-            'disconnect',
-            `the upstream's connection broke before the answer was whole (${detail})`,
-            this.isOpen,
-          );
+      cause === 'no_resources'
+        ? foundFailure(cause, `the gateway has run out of sockets or memory (${detail})`)
+        : this.status === undefined
+          ? foundFailure(cause, `no answer from the upstream (${detail})`, this.isOpen)
+          : foundFailure(
+              'disconnect',
+              `the upstream's connection broke before the answer was whole (${detail})`,
+              this.isOpen,
+            );
     this.interrupt(failure, now);
   }
 
@@ -200,6 +203,7 @@ export class Attempt {
       choices: call.choices,
       finishOptional: source.finishOptional,
       secrets: source.secrets,
+      rules: source.rules,
       hideUsage: source.hideUsage,
       maxEventBytes: this.settings.limits.event,
       opensAtOnce: call.background,
@@ -229,7 +233,7 @@ export class Attempt {
     const answer = this.answerStream();
     const { outputs, opened, reader } = answer;
     const stop = answer.advance();
-    if (answer.outputs > outputs || answer.opened !== opened) this.noteOutput(now);
+    if (answer.opened && (answer.outputs > outputs || !opened)) this.noteOutput(now);
     if (stop) return this.stopAt(stop, answer);
     this.clocks.limitsGap = this.gaveOutput && answer.isMidOutput && !reader.finished;
     const isClosing = reader.closing && reader.finished;

@@ -13,6 +13,8 @@ const SSE_STARTS = [':', 'data:', 'event:', 'id:', 'retry:', 'error:'];
 const WHITE_SPACE = /^[ \t\r\n]+/;
 const MEDIA = /^(?:audio|image|video)\/|^application\/octet-stream/i;
 const JSON_TYPE = /^application\/(?:[\w.-]+\+)?json/i;
+/** Gemini wraps an error in an array. Any other array may be a stream, and is not held. */
+const ERROR_IN_ARRAY = '[{"err';
 const LONGEST_START = 6;
 
 /** What the status and headers alone can tell. A model's answer is known only by its bytes. */
@@ -31,13 +33,16 @@ export function kindByHead(call: Call, upstream: Upstream, status: number, heade
 
 /** As many of a body's first bytes as can matter, less any byte order mark and white space. */
 export function leadOf(bytes: ByteString): ByteString {
-  return withoutPadding(bytes).slice(0, LONGEST_START);
+  const bare = withoutPadding(bytes);
+  return (bare.startsWith('[') ? bare.replace(/^\[\s*(\{?)\s*/, '[$1') : bare).slice(0, LONGEST_START);
 }
 
 export function kindByLead(call: Call, lead: ByteString): BodyKind {
   if (SSE_STARTS.some((start) => lead.startsWith(start))) return 'events';
   if (BOM.startsWith(lead) || SSE_STARTS.some((start) => start.startsWith(lead))) return 'unknown';
-  if (lead.startsWith('[') && call.kind === 'compute') return 'relayed';
+  if (lead.startsWith('[') && call.kind === 'compute' && lead !== ERROR_IN_ARRAY) {
+    return ERROR_IN_ARRAY.startsWith(lead) ? 'unknown' : 'relayed';
+  }
   return isJsonLead(lead) ? 'json' : 'page';
 }
 

@@ -1,16 +1,17 @@
 import { decodeUtf8, type ByteString } from '../core/bytes.ts';
 import { gatewayError } from '../core/errors.ts';
-import { foundFailure, statedFailure, type Failure, type StatedError } from '../core/failure.ts';
-import { retryAfterOf, type HeaderMap } from '../core/http.ts';
+import { foundFailure, type Failure, type StatedError } from '../core/failure.ts';
+import { headerValue, retryAfterOf, type HeaderMap } from '../core/http.ts';
 import { redact } from '../core/secrets.ts';
 import type { Upstream } from '../core/settings.ts';
 import { JsonBody } from '../json/body.ts';
-import { hasContent, objectsOf, parseJson, parseObject } from '../json/value.ts';
+import { hasContent, objectsOf, parseJson, parseObject, type JsonObject } from '../json/value.ts';
 import { isModelCall, type Call } from '../wires/call.ts';
 import { errorIn, parseErrorBody, stateError } from '../wires/stated-error.ts';
 import { openAiUsage } from '../wires/usage.ts';
 import type { AnswerSummary } from '../wires/wire.ts';
 import { isJsonLead, withoutPadding, type BodyKind } from './body.ts';
+import { errorInFinish, errorInText, statedFailure } from './ruling.ts';
 
 /** Enough that a key near the start is still whole when it is redacted for the log. */
 const BODY_START_BYTES = 4096;
@@ -47,20 +48,23 @@ export function judgeErrorResponse({ upstream, headers, status = 502 }: Response
   const payload = isJsonLead(bare) ? bare : JSON_IN_EVENT.exec(bare)?.[1];
   const document = payload === undefined ? undefined : parseErrorBody(decodeUtf8(payload));
   const stated = errorIn(document) ?? (document ? stateError(document) : unstated(status));
-  const failure = statedFailure('status', { ...stated, status }, { ourKey: usesOurKey(upstream), fromApi: !!document });
-  failure.error.retryAfterMs = retryAfterOf(headers);
+  // Bedrock names the error only in a header.
+  const otherCodes = [stated.otherCodes ?? [], headerValue(headers, 'x-amzn-errortype')?.split(':', 1) ?? []].flat();
+  const page = document ? undefined : startOf(bare);
+  const failure = statedFailure(
+    upstream,
+    { ...stated, status, otherCodes },
+    { retryAfterMs: retryAfterOf(headers), page },
+  );
   failure.response = { status, headers, body };
   // JSON that is cut or too long to parse may still quote the prompt.
-  if (payload === undefined) failure.bodyStart = startOf(bare);
+  if (payload === undefined) failure.bodyStart = page;
   return failure;
 }
 
 /** The failure behind an error inside a 200. */
 export function judgeErrorEvent(upstream: Upstream, stated: StatedError): Failure {
-  return statedFailure('error_event', withoutSecrets(stated, upstream), {
-    ourKey: usesOurKey(upstream),
-    fromApi: true,
-  });
+  return statedFailure(upstream, withoutSecrets(stated, upstream));
 }
 
 /** What a body that was held under a 200 turned out to be. For a stream request, an answer is given as events. */
@@ -91,7 +95,7 @@ export function judgeWholeBody(
     // Embeddings are large, and all that matters is beside them, so they are not parsed.
     const scanned = JsonBody.scan([Buffer.from(body, 'latin1')]);
     if (!scanned) return judgeNonObject(upstream, body);
-    const error = errorIn({ error: scanned.get('error') });
+    const error = errorIn(withoutResults(scanned));
     if (error) return judgeErrorEvent(upstream, error);
     const hasResult = RESULT_KEYS.some((key) => scanned.has(key) && scanned.setting(key) !== null);
     return whole(hasResult, {
@@ -106,11 +110,26 @@ export function judgeWholeBody(
   if (!json) return judgeNonObject(upstream, body);
   const { generation } = call.wire;
   const summary = generation?.summarise(json);
-  const error = errorIn(json) ?? summary?.error;
+  const error = errorIn(json) ?? (summary ? errorInAnswer(upstream, summary) : errorInChoices(json));
   if (error) return judgeErrorEvent(upstream, error);
   if (!call.stream) return whole(summary !== undefined, summary);
   const events = summary && generation?.render(json);
   return events ?? foundFailure('bad_body', 'the upstream answered 200 with JSON that is no answer');
+}
+
+/** A long member is a result, and is not parsed. Beside one, only `error` can state a failure. */
+function withoutResults(body: JsonBody): JsonObject {
+  const members = body.keys().map((key) => [key, body.setting(key)] as const);
+  return members.some(([, value]) => value === undefined) ? { error: body.get('error') } : Object.fromEntries(members);
+}
+
+function errorInAnswer({ rules }: Upstream, { error, finishReason, text }: AnswerSummary): StatedError | undefined {
+  return error ?? errorInText(rules, text) ?? errorInFinish(rules, finishReason);
+}
+
+function errorInChoices(document: JsonObject): StatedError | undefined {
+  if (document.choices === undefined || hasContent(document.choices)) return undefined;
+  return stateError(document, document, 'the upstream answered 200 with no choices');
 }
 
 /** Gemini sends an error as an element of an array, after any chunks that came before it. */
@@ -132,10 +151,6 @@ function unstated(status: number): StatedError {
 function withoutSecrets(stated: StatedError, { secrets }: Upstream): StatedError {
   if (secrets.length === 0) return stated;
   return (parseObject(redact(JSON.stringify(stated), secrets)) as StatedError | undefined) ?? unstated(stated.status);
-}
-
-function usesOurKey({ key }: Upstream): boolean {
-  return key !== 'passthrough';
 }
 
 /** For the log, so it stops short of any event, which may hold an answer. */

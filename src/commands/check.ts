@@ -2,14 +2,16 @@ import { formatAddress } from '../config/addresses.ts';
 import { loadSettings } from '../config/load.ts';
 import { escapeControls } from '../core/controls.ts';
 import { formatDuration } from '../core/duration.ts';
+import type { Rule } from '../core/rules.ts';
 import type { Client, Settings, Upstream } from '../core/settings.ts';
 import { priorityGroups } from '../routing/order.ts';
+import { BUILT_IN_RULES } from '../wires/built-in-rules.ts';
 import { parseArguments, sourcesOf } from './arguments.ts';
 import { UsageError } from './flags.ts';
 
 const HELP = `Usage: streamward check [--config] FILE
 
-Validates a configuration and prints the routes in effect, with secrets masked. It opens no connection.
+Validates a configuration and prints the rules and routes in effect, with secrets masked. It opens no connection.
 It takes the same flags and STREAMWARD_* variables as the gateway, and needs the variables that FILE names.
 The exit code is 0 if the gateway would accept the configuration, and 1 if not.`;
 
@@ -34,6 +36,9 @@ export async function run(args: string[]): Promise<number> {
 export function describeSettings(settings: Settings): string {
   const { admin, redis, cors, clients, timeouts } = settings;
   const lines = [
+    'Rules for errors, of which the first match wins:',
+    ...[...writtenRules(settings), ...BUILT_IN_RULES].map(describeRule),
+    '',
     'The configuration is valid.',
     '',
     ...table('', [
@@ -98,6 +103,27 @@ function describeKey({ key, keyHeader }: Upstream, { clients }: Settings): strin
   if (typeof key === 'object') return keyHeader === undefined ? MASK : `${MASK} in ${keyHeader}`;
   const restricted = key === 'passthrough' && typeof clients === 'object';
   return restricted ? 'passthrough (only for callers that send x-streamward-key)' : key;
+}
+
+/** Each upstream's own, and then those that they all share. */
+function writtenRules({ upstreams }: Settings): Rule[] {
+  return [...new Set(upstreams.flatMap(({ rules }) => rules).reverse())].reverse();
+}
+
+/** As it would be written in the file, with the `reason` that it has in the log. */
+function describeRule({ name, status, code, message, finishReason, text, only, action, restFor }: Rule): string {
+  const conditions = Object.entries({
+    status: status?.map((each) => Number(each) || each),
+    code,
+    message,
+    finish_reason: finishReason,
+    text,
+  })
+    .filter(([, value]) => value !== undefined)
+    .map(([key, value]) => `${key}: ${JSON.stringify(value?.length === 1 ? value[0] : value)}`);
+  const rest = restFor === undefined ? '' : `, for: ${formatDuration(restFor)}`;
+  const limit = only && { 'our key': ", unless the key is the client's", page: ', if the body is not JSON' }[only];
+  return `  - { ${conditions.join(', ')}, then: ${action}${rest} } # ${name}${limit ?? ''}`;
 }
 
 function clientRows(client: Client): Row[] {

@@ -1,8 +1,8 @@
 /** Where a value stands in the configuration, such as `['upstreams', 0, 'url']`. */
 export type KeyPath = readonly (string | number)[];
 
-/** No value lies deeper than `upstreams[0].headers.name`. */
-export const DEEPEST = 4;
+/** No value lies deeper than `upstreams[0].rules[0].code[0]`. */
+export const DEEPEST = 6;
 
 /** One mistake. The message gives the fix and never quotes a value, since any value may be a misplaced secret. */
 export interface Problem {

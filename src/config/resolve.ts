@@ -2,6 +2,7 @@ import { unescape } from 'node:querystring';
 import type { AttemptTimeouts, Client, Settings, Upstream } from '../core/settings.ts';
 import { basePathOf, basicTokenOf } from './addresses.ts';
 import type { KeyPath } from './problem.ts';
+import { resolveRules } from './rules.ts';
 import type { Config, UpstreamConfig } from './schema.ts';
 import type { Variable } from './variables.ts';
 
@@ -12,6 +13,7 @@ export function resolveSettings(config: Config, variablesAt: VariablesAt): Setti
   const { first_output, queue, client, drain, ...clocks } = config.timeouts;
   const timeouts = { ...clocks, firstOutput: first_output };
   const nameOf = namer(config.upstreams);
+  const rules = resolveRules(config.rules, 'rules');
   const { expected_tokens, ...continuing } = config.continue;
   return {
     listen: config.listen,
@@ -35,9 +37,10 @@ export function resolveSettings(config: Config, variablesAt: VariablesAt): Setti
     resume: config.resume,
     limits: config.limits,
     redis: config.redis,
-    upstreams: config.upstreams.map((upstream, index) =>
-      resolveUpstream(upstream, nameOf(upstream), timeouts, (path) => variablesAt(['upstreams', index, ...path])),
-    ),
+    upstreams: config.upstreams.map((upstream, index) => ({
+      ...resolveUpstream(upstream, nameOf(upstream), timeouts, (path) => variablesAt(['upstreams', index, ...path])),
+      rules: [...resolveRules(upstream.rules, `upstreams[${index}].rules`), ...rules],
+    })),
     clients: Array.isArray(config.clients) ? config.clients.map(resolveClient) : config.clients,
   };
 }
@@ -63,7 +66,7 @@ function resolveUpstream(
   name: string,
   shared: AttemptTimeouts,
   variablesAt: VariablesAt,
-): Upstream {
+): Omit<Upstream, 'rules'> {
   const { url, key = 'passthrough', timeouts } = config;
   const basicToken = basicTokenOf(url);
   const headers = Object.entries(config.headers);

@@ -14,6 +14,9 @@ const OTHER_NAMES = new Map([
   ['providers', 'upstreams'],
   ['retries', 'retry'],
   ['rpm', 'requests_per_minute'],
+  ['action', 'then'],
+  ['statuscode', 'status'],
+  ['cooldown', 'for'],
 ]);
 
 let reference: KeyReference[] | undefined;

@@ -19,6 +19,7 @@ import {
 } from './fields.ts';
 import { readHeaderName, readHeaderValue, readKey, readUpstreamKey } from './header-fields.ts';
 import { BadValue } from './problem.ts';
+import { rules } from './rules.ts';
 
 // The descriptions here are the user's reference: `npm run schema` copies them to the JSON Schema and the docs.
 
@@ -131,6 +132,7 @@ const upstream = z.strictObject(
       gap: clock.optional().describe('Replaces `timeouts.gap` for this upstream.'),
       finish: clock.optional().describe('Replaces `timeouts.finish` for this upstream.'),
     }).describe("This upstream's own clocks."),
+    rules: rules.describe('Its own rules, which go ahead of the top-level ones.'),
   },
   'write each upstream as "- url: https://api.example.com/v1"',
 );
@@ -259,6 +261,9 @@ export const configSchema = z.strictObject(
         .describe('The longest `Retry-After` to wait for. A longer one is passed to the client.'),
       blank: boolean().prefault(true).describe('Ask once more when an answer stops normally with no output.'),
     }).describe('Asking again after a failure that came before any output.'),
+    rules: rules.describe(
+      'What to do about an error, ahead of the built-in rules. The first whose conditions all hold decides. Each condition but `text` may be a list, and ignores letter case.',
+    ),
     continue: section({
       enabled: boolean()
         .prefault(false)

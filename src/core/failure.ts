@@ -29,6 +29,8 @@ const TIMEOUT: Verdict = { code: 'upstream_timeout', outcome: 'timeout', retry: 
 const VERDICTS = {
   unreachable: UNREACHABLE,
   stale_connection: { ...UNREACHABLE, blamed: false },
+  // Another upstream may have a connection open already, or local ports to spare.
+  no_resources: { code: 'gateway_overloaded', outcome: 'rejected', retry: 'elsewhere', blamed: false },
   disconnect: EMPTY,
   no_finish: EMPTY,
   bad_body: EMPTY,
@@ -46,7 +48,7 @@ const VERDICTS = {
 } satisfies Record<string, Verdict>;
 
 export type FoundCause = keyof typeof VERDICTS;
-export type ConnectionFault = 'unreachable' | 'stale_connection';
+export type ConnectionFault = 'unreachable' | 'stale_connection' | 'no_resources';
 /** The last two are the upstream's own word: an HTTP status, or an error inside a 200. */
 export type Cause = FoundCause | 'status' | 'error_event';
 
@@ -61,6 +63,14 @@ export interface StatedError {
   fields: JsonObject | undefined;
   /** Present if it was stated as a finish reason. */
   finishReason?: string;
+  /** Present if it was stated as the text of an answer. */
+  text?: string;
+  /** Every other name or number that it gives for its cause. */
+  otherCodes?: readonly string[];
+  /** Nothing in it stands for a status, so `status` is only the usual 502. */
+  namesNoStatus?: boolean;
+  /** The wait that one of its members names. */
+  waitMs?: number;
 }
 
 export interface WholeResponse {
@@ -77,6 +87,8 @@ export interface Failure {
   outcome: Outcome;
   retry: Retry;
   blamed: boolean;
+  /** The account or key is out, so the upstream is left alone for this long. */
+  restFor?: number;
   error: ApiError;
   stated?: StatedError;
   /** The upstream's own error response, passed on if ours has not begun. */
@@ -88,37 +100,7 @@ export interface Failure {
 export function foundFailure(cause: FoundCause, detail: string, afterOutput = false): Failure {
   const { code, outcome, retry, blamed } = VERDICTS[cause];
   const cut = afterOutput && (code === 'upstream_empty' || code === 'upstream_unreachable');
-  const error = gatewayError(cut ? 'upstream_disconnect' : code, detail, cause === 'overloaded' ? 1000 : undefined);
+  const wait = code === 'gateway_overloaded' ? 1000 : undefined;
+  const error = gatewayError(cut ? 'upstream_disconnect' : code, detail, wait);
   return { cause, reason: cause, outcome: cut ? 'truncated' : outcome, retry, blamed, error };
-}
-
-export interface StatusContext {
-  /** The request went up with the gateway's credentials, not the client's. */
-  ourKey: boolean;
-  /** The body was the API's JSON, not some CDN's page. */
-  fromApi: boolean;
-}
-
-export function statedFailure(cause: 'status' | 'error_event', stated: StatedError, context: StatusContext): Failure {
-  const { status, type, code, message, fields } = stated;
-  return {
-    cause,
-    outcome: 'upstream_error',
-    ...judgeStatus(status, context),
-    error: { status, type, code: code ?? type ?? 'upstream_failed', message, fields },
-    stated,
-  };
-}
-
-/** One client's key, rate limit or bad request must never change health for the others. */
-function judgeStatus(status: number, { ourKey, fromApi }: StatusContext): Pick<Failure, 'reason' | 'retry' | 'blamed'> {
-  // What is not implemented is the request's matter, and will be no different a moment later.
-  if (status === 501) return { reason: 'not_implemented', retry: 'elsewhere', blamed: false };
-  if (status >= 500 || status === 408) return { reason: 'server_error', retry: 'anywhere', blamed: true };
-  if (status === 429) return { reason: 'rate_limit', retry: 'anywhere', blamed: ourKey };
-  if (ourKey && (status === 401 || status === 402)) return { reason: 'key_refused', retry: 'elsewhere', blamed: true };
-  // A firewall or a moderation filter may object to one client's prompt, and a 404 to one client's path.
-  if (status === 403 ? ourKey || !fromApi : status === 404 && !fromApi)
-    return { reason: 'refused', retry: 'elsewhere', blamed: false };
-  return { reason: 'bad_request', retry: 'never', blamed: false };
 }

@@ -1,4 +1,5 @@
 import type { WireName } from './record.ts';
+import type { Rule } from './rules.ts';
 
 /**
  * A checked configuration, with every default filled in. Durations are milliseconds, and `off` is Infinity.
@@ -92,6 +93,8 @@ export interface Upstream {
   continueWith: ContinueForm;
   /** The global clocks with this upstream's own laid over them. */
   timeouts: AttemptTimeouts;
+  /** Its own and then the top-level ones. The built-in rules follow them. */
+  rules: readonly Rule[];
 }
 
 export interface Client {

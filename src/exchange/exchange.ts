@@ -359,7 +359,7 @@ export class Exchange {
     if (this.sink.phase === 'holding') {
       // An upstream's headers go with the 200 only if no other can replace that upstream.
       const isUnsent = this.attempt?.clocks.connected === false;
-      const isSole = !this.hedge && !this.plan.route.hasAlternative(now, isUnsent);
+      const isSole = !this.hedge && !this.plan.route.hasUntried(isUnsent);
       this.sink.commit(isSole ? this.attempt : undefined, now);
     }
     this.sink.heartbeat(now, padding);
@@ -406,7 +406,8 @@ export class Exchange {
     // A backup's refusal is about the backup. What the client needs to hear is why its request went there.
     const { record } = this.plan;
     const first = record.attempts[0]?.upstream ?? null;
-    const refused = failure.stated !== undefined && failure.retry !== 'anywhere';
+    const refused =
+      (failure.stated && failure.retry !== 'anywhere') || (attempt && route.wasLastResort(attempt.upstream));
     if (!refused || !this.firstFailure || first === record.upstream) return this.giveUp(failure, now);
     record.upstream = first;
     this.giveUp(this.firstFailure, now);

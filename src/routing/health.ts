@@ -24,10 +24,12 @@ const HEDGE_RESERVE = 10;
 export interface Circuit {
   model: string;
   key: string;
+  /** It is a call to a model. An account that is out may still serve its files and its list of models. */
+  needsAccount?: boolean;
 }
 
 export function circuitOf(model: string | undefined, endpoint: string): Circuit {
-  return { model: model ?? '', key: `${endpoint} ${model ?? ''}` };
+  return { model: model ?? '', key: `${endpoint} ${model ?? ''}`, needsAccount: endpoint !== '' };
 }
 
 /** Two circuits guard a whole upstream: one counts connection faults, and one rests an account that is out. */
@@ -113,11 +115,10 @@ export class Health {
     this.noteAnswer(now);
     if (this.breakers.size === 0 || this.isOpen(circuit)) return;
     this.breakers.delete(circuit.key);
-    this.breakers.delete(ACCOUNT.key);
+    if (circuit.needsAccount) this.breakers.delete(ACCOUNT.key);
   }
 
-  noteFailure(circuit: Circuit, now: number, openFor?: number): void {
-    const fault: Fault = { reason: 'upstream_failed', openFor };
+  noteFailure(circuit: Circuit, fault: Fault, now: number): void {
     const breaker = this.breakers.get(circuit.key) ?? this.addBreaker(circuit, fault);
     const wasOpen = breaker.openedAt !== undefined;
     breaker.failures = wasOpen || now - breaker.failedAt < FAILURES_EXPIRE ? breaker.failures + 1 : 1;
@@ -160,7 +161,7 @@ export class Health {
   /** The open breakers that a request on this circuit has to pass. */
   private opened(circuit: Circuit): readonly Breaker[] {
     if (this.breakers.size === 0) return NONE;
-    return [CONNECTION, ACCOUNT, circuit]
+    return (circuit.needsAccount ? [CONNECTION, ACCOUNT, circuit] : [CONNECTION, circuit])
       .map(({ key }) => this.breakers.get(key))
       .filter((breaker): breaker is Breaker => breaker?.openedAt !== undefined);
   }

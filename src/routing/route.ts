@@ -1,7 +1,7 @@
 import type { Failure } from '../core/failure.ts';
 import { headerValue } from '../core/http.ts';
 import type { Settings, Upstream } from '../core/settings.ts';
-import { circuitOf, type Circuit, type Health, type HealthBoard } from './health.ts';
+import { ACCOUNT, circuitOf, CONNECTION, type Circuit, type Health, type HealthBoard } from './health.ts';
 
 const BACKOFF_MIN = 250;
 const BACKOFF_SPREAD = 500;
@@ -23,6 +23,8 @@ interface Candidate {
   firstTriedAt: number;
   /** When a second try may go; never, unless its first failure allows one. */
   againAt: number;
+  /** It was tried through an open breaker, because nothing else was left. */
+  isLastResort?: boolean;
 }
 
 export interface RouteRequest {
@@ -52,6 +54,8 @@ export class Route {
   private fallback: { candidate: Candidate; tries: number } | undefined;
   /** A held answer was cut. From then on any upstream may be asked any number of times, within `retry.attempts`. */
   private repeats = false;
+  /** Every breaker was open at the start, so none is a reason to prefer another upstream. */
+  private allAreOpen = false;
   private readonly board: HealthBoard;
 
   constructor(request: RouteRequest, policy: Settings['retry'], board: HealthBoard) {
@@ -74,8 +78,7 @@ export class Route {
   first(now: number): NextAttempt {
     this.board.noteHedgeable();
     const available = this.bound ? this.best : this.untried(now);
-    // With every breaker open, the best upstream still gets one attempt.
-    if (!available) this.attemptsLeft = 1;
+    this.allAreOpen = !available;
     return this.take(available ?? this.best, now);
   }
 
@@ -98,16 +101,7 @@ export class Route {
     const untried = this.untried(now);
     if (untried) return this.take(untried, now);
 
-    if (this.repeats) {
-      const [least] = this.candidates.filter(({ againAt }) => againAt < Infinity).sort((a, b) => a.tries - b.tries);
-      return least && this.take(least, Math.max(now, least.againAt));
-    }
-
-    const again = this.candidates
-      .filter(({ tries, againAt, health }) => tries === 1 && againAt < Infinity && !health.isOpen(this.circuit))
-      .sort((a, b) => a.againAt - b.againAt)
-      .find(({ health }) => health.takeSecondTry(now));
-    return again && this.take(again, Math.max(now, again.againAt));
+    return this.again(now) ?? (failure.cause === 'blank' ? undefined : this.lastResort(now));
   }
 
   /** What follows a held answer that failed after its output began. */
@@ -127,7 +121,8 @@ export class Route {
 
   /** Another upstream to ask while the first is still silent, if there is one and the allowance of hedges has room. */
   hedge(now: number): NextAttempt | undefined {
-    const other = this.isModelCall && !this.bound && this.hasAlternative(now) ? this.untried(now) : undefined;
+    const other =
+      this.isModelCall && !this.bound && !this.allAreOpen && this.hasAlternative(now) ? this.untried(now) : undefined;
     // A scarce slot is not spent on a second copy.
     return other && other.upstream.maxStreams === undefined && this.board.takeHedge()
       ? this.take(other, now)
@@ -164,8 +159,18 @@ export class Route {
     return { ...this.take(best, now), fresh: true };
   }
 
-  hasAlternative(now: number, unsent = false): boolean {
-    return (this.repeatable || unsent) && this.attemptsLeft > 0 && this.untried(now) !== undefined;
+  /** Whether another upstream is worth leaving a slow one for. */
+  hasAlternative(now: number): boolean {
+    return this.hasUntried(false) && this.untried(now) !== undefined;
+  }
+
+  /** Whether another upstream, in whatever health, could still take this one's place. */
+  hasUntried(unsent: boolean): boolean {
+    return (this.repeatable || unsent) && this.attemptsLeft > 0 && this.candidates.some(({ tries }) => tries === 0);
+  }
+
+  wasLastResort(upstream: Upstream): boolean {
+    return this.candidate(upstream).isLastResort === true;
   }
 
   noteOutput(upstream: Upstream, startedAt: number, now: number): void {
@@ -176,20 +181,29 @@ export class Route {
     this.candidate(upstream).health.noteSuccess(this.circuit, now);
   }
 
-  noteFailure(upstream: Upstream, { blamed, cause, error }: Failure, now: number): void {
+  noteFailure(upstream: Upstream, failure: Failure, now: number): void {
+    const { blamed, cause, reason, restFor, error, stated } = failure;
     const { health, firstTriedAt } = this.candidate(upstream);
-    const wait = error.retryAfterMs ?? 0;
-    // All other paths share one breaker, and any client can pick one that fails.
-    const counts = blamed && (this.isModelCall || cause === 'unreachable' || cause === 'connect_timeout');
-    if (counts) health.noteFailure(this.circuit, now, wait > this.policy.maxWait ? wait : undefined);
-    else if (cause !== 'stale_connection') health.noteNoVerdict(this.circuit, firstTriedAt);
+    if (stated) health.noteResponse(firstTriedAt);
+    if (cause === 'unreachable' || cause === 'connect_timeout') {
+      health.noteFailure(CONNECTION, { reason }, now);
+    } else if (blamed && this.isModelCall) {
+      // On other paths, any client could pick one that fails.
+      const isLimit = error.status === 429;
+      const wait = error.retryAfterMs ?? 0;
+      const openFor = restFor ?? (wait > this.policy.maxWait ? wait : undefined);
+      const isRest = openFor !== undefined && (isLimit || restFor !== undefined);
+      health.noteFailure(isRest && !isLimit ? ACCOUNT : this.circuit, { reason, openFor, isRest }, now);
+    } else if (cause !== 'stale_connection') {
+      health.noteNoVerdict(this.circuit, firstTriedAt);
+    }
   }
 
   /** A client's leaving says nothing of the upstream, unless that has long been silent to everyone. */
   noteDeparture(upstream: Upstream, silentSince: number, now: number): void {
     const { health } = this.candidate(upstream);
     const hung = now - silentSince >= HUNG_AFTER && health.answeredAt <= silentSince;
-    if (hung && this.isModelCall) health.noteFailure(this.circuit, now);
+    if (hung && this.isModelCall) health.noteFailure(this.circuit, { reason: 'no_answer' }, now);
   }
 
   private candidate(upstream: Upstream): Candidate {
@@ -197,7 +211,28 @@ export class Route {
   }
 
   private untried(now: number): Candidate | undefined {
-    return this.candidates.find(({ tries, health }) => tries === 0 && health.isAvailable(this.circuit, now));
+    return this.candidates.find(
+      ({ tries, health }) => tries === 0 && (this.allAreOpen || health.isAvailable(this.circuit, now)),
+    );
+  }
+
+  /** An upstream that has failed this exchange, and may be asked again. */
+  private again(now: number): NextAttempt | undefined {
+    const willing = this.candidates.filter(({ againAt }) => againAt < Infinity);
+    const next = this.repeats
+      ? willing.sort((a, b) => a.tries - b.tries)[0]
+      : willing
+          .filter(({ tries, health }) => tries === 1 && !health.isOpen(this.circuit))
+          .sort((a, b) => a.againAt - b.againAt)
+          .find(({ health }) => health.takeSecondTry(now));
+    return next && this.take(next, Math.max(now, next.againAt));
+  }
+
+  private lastResort(now: number): NextAttempt | undefined {
+    const next = this.candidates.find(({ tries }) => tries === 0);
+    if (!next) return undefined;
+    next.isLastResort = true;
+    return this.take(next, now);
   }
 
   private waitAfter({ retry, cause, error, response, stated }: Failure): number {

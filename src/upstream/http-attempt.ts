@@ -3,6 +3,7 @@ import type { Socket } from 'node:net';
 import type { Transform } from 'node:stream';
 import zlib from 'node:zlib';
 import type { Dispatcher } from 'undici';
+import type { ConnectionFault } from '../core/failure.ts';
 import { headerValue, isLabelledSse, type HeaderMap } from '../core/http.ts';
 import type { Upstream } from '../core/settings.ts';
 import { atEndOfTick } from './end-of-tick.ts';
@@ -16,6 +17,17 @@ const STALE_WITHIN = 2000;
 /** Replaces ECONNRESET, which undici would take for the proper end of a body that has no length. */
 const RESET = 'STREAMWARD_RESET';
 const CLOSED = new Set(['UND_ERR_SOCKET', RESET, 'EPIPE']);
+/** Our own lack of descriptors, memory or local ports. A look-up of a name reports the first as EBUSY. */
+const OUR_LACK = new Set([
+  'EMFILE',
+  'ENFILE',
+  'EBUSY',
+  'ENOMEM',
+  'EAI_MEMORY',
+  'ENOBUFS',
+  'EADDRNOTAVAIL',
+  'EADDRINUSE',
+]);
 const DESCRIPTIONS: Readonly<Record<string, string>> = {
   UND_ERR_SOCKET: 'connection closed',
   [RESET]: 'ECONNRESET',
@@ -170,7 +182,7 @@ export class HttpAttempt implements Dispatcher.DispatchHandler, AttemptHandle {
     const wasPooled = (connectionNumbers.get(error) ?? Infinity) <= this.olderConnections;
     const stale = failedAtOnce && wasPooled && CLOSED.has(code);
     // undici reports some faults from inside `dispatch`, and others before it has cleaned up the connection.
-    queueMicrotask(() => this.finish(stale));
+    queueMicrotask(() => this.finish(stale ? 'stale_connection' : isOurLack(error) ? 'no_resources' : 'unreachable'));
   }
 
   private decode(encoding: string, headers: HeaderMap, controller: Dispatcher.DispatchController): void {
@@ -188,13 +200,18 @@ export class HttpAttempt implements Dispatcher.DispatchHandler, AttemptHandle {
       });
   }
 
-  private finish(stale = false): void {
+  private finish(cause: ConnectionFault = 'unreachable'): void {
     this.flush();
     const { listener, fault } = this;
     this.listener = undefined;
     if (fault === undefined) listener?.bodyEnded();
-    else listener?.failed(stale ? 'stale_connection' : 'unreachable', fault);
+    else listener?.failed(cause, fault);
   }
+}
+
+/** A host with several addresses gives an error for each, and this machine may simply have no IPv6. */
+function isOurLack(error: NodeJS.ErrnoException): boolean {
+  return error instanceof AggregateError ? error.errors.every(isOurLack) : OUR_LACK.has(error.code ?? '');
 }
 
 /** The error's message is never passed on: it may hold an address, or a proxy's password. */

@@ -86,7 +86,7 @@ function finishFor(reason: string): Finish {
   return { reason, kind, error: kind === 'broken' || kind === 'unusable' ? failedFinish(reason) : undefined };
 }
 
-function failedFinish(finishReason: string): StatedError {
+export function failedFinish(finishReason: string): StatedError {
   const message = `the upstream ended the answer with finish_reason "${finishReason}"`;
   return { type: 'upstream_error', code: 'upstream_failed', message, status: 502, fields: undefined, finishReason };
 }

@@ -1,48 +1,95 @@
+// Finds an error in a JSON document, in any provider's shape.
 import type { ByteString } from '../core/bytes.ts';
 import type { StatedError } from '../core/failure.ts';
-import { asObject, asText, hasContent, parseJson, type Json, type JsonObject } from '../json/value.ts';
+import { asObject, asText, hasContent, objectsOf, parseJson, type Json, type JsonObject } from '../json/value.ts';
+import { waitInMembers } from './waits.ts';
 
 /** The HTTP status behind an error's code or type, for errors that arrive inside a 200. */
 const STATUS_BY_NAME: readonly (readonly [RegExp, number])[] = [
   [/^overloaded_error$/, 529],
   [/overloaded|unavailable|^slow_down$/i, 503],
-  [/rate_?limit|too_many_requests|insufficient_quota|resource_exhausted/i, 429],
+  [/rate_?limit|too_many_requests|insufficient_quota|resource_exhausted|usage_limit|^throttling/i, 429],
   [/authentication|unauthenticated|invalid_api_key/i, 401],
   [/billing/i, 402],
   [/permission/i, 403],
-  [/not_found/i, 404],
+  [/not_?found/i, 404],
   [/^request_too_large$/, 413],
   [/timeout|deadline/i, 504],
-  [/^invalid_|bad_?request|context_(length|size|window)|content_filter|policy|usage_not_included/i, 400],
+  [
+    /^invalid_|^invalidparam|^validation|bad_?request|context_(length|size|window)|content_filter|policy|usage_not_included/i,
+    400,
+  ],
   [/^(api_error|server_error|internal)/i, 500],
 ];
 
+/** A document that has one of these is an answer, unless it also has an `error`, or an envelope that holds one. */
+const ANSWER_KEYS = ['choices', 'delta', 'candidates', 'content', 'output', 'data', 'result', 'results', 'embedding'];
+/** Members in which providers report on the call itself, beside an answer. Deeper errors are a tool's or a filter's. */
+const REPORT_KEYS = ['base_resp', 'x_groq'];
+
+// The names below are in lower case, with no underscores.
+const ENVELOPES = ['baseresp', 'header', 'response', 'responsemetadata', 'errormsg', 'status', 'meta', 'output'];
+const ERROR_CODES = ['errorcode', 'errcode', 'errno'];
+const CODES = ['code', ...ERROR_CODES, 'statuscode', 'retcode', 'ret'];
+const ERROR_MESSAGES = ['errormessage', 'errormsg', 'errmsg', 'errordescription'];
+const MESSAGES = ['message', 'msg', ...ERROR_MESSAGES, 'statusmsg', 'statusmessage', 'detail', 'error', 'err'];
+const LESSER_MESSAGES = ['description', 'reason', 'title'];
+
+/** What providers write in a code or a message when all is well. */
+const ALL_IS_WELL = /^(?:0*|2\d\d|ok|success(?:ful)?|succeed(?:ed)?|none|null|false|no error|(?:请求|操作)?成功)\.?$/i;
+const FAILED = /^(?:error|fail(?:ed|ure)?)$/i;
+const NAMES_AN_ERROR = /error|exception/i;
+const NO_REASON = 'the upstream gave no reason';
+const MAX_WRAPPINGS = 3;
+
 const SEQUENCE_NUMBER = /("sequence_number"\s*:\s*)(\d+)/g;
 
-/** Reads an error in any provider's form: an object, or only a message. */
-export function stateError(value: Json | undefined): StatedError {
-  const fields = asObject(value);
-  const type = asText(fields?.type) ?? asText(fields?.status);
-  const code = typeof fields?.code === 'number' ? String(fields.code) : asText(fields?.code);
-  const message = asText(fields?.message) ?? asText(fields?.detail) ?? asText(value) ?? 'the upstream gave no reason';
-  const numeric = [fields?.status_code, fields?.status, code].map(asErrorStatus).find((status) => status !== undefined);
-  const status = numeric ?? statusByName(code) ?? statusByName(type) ?? 502;
-  return { type, code, message, status, fields };
+type Members = ReadonlyMap<string, Json | undefined>;
+
+/** The error that a JSON document states, if it states one. */
+export function errorIn(document: JsonObject | undefined): StatedError | undefined {
+  if (!document) return undefined;
+  if (saysSomething(document.error) || document.type === 'error' || document.object === 'error') {
+    return stateError(document);
+  }
+  const hasAnswer = ANSWER_KEYS.some((key) => hasContent(document[key]));
+  const holder = hasAnswer
+    ? REPORT_KEYS.map((key) => asObject(document[key])).find(reportsFailure)
+    : [...envelopesOf(document), document].find(reportsFailure);
+  return holder && stateError(holder, document);
+}
+
+/** Reads what is known to be an error: an object, one that wraps it, or only a message. */
+export function stateError(value: Json | undefined, document = asObject(value), otherwise = NO_REASON): StatedError {
+  const wrappings = unwrap(asObject(value) ?? { message: value });
+  const [innermost = {}] = wrappings;
+  const layers = [...new Set([...wrappings, document ?? {}])].map(membersOf);
+  const find = (names: readonly string[]): (Json | undefined)[] =>
+    layers.flatMap((layer) => names.flatMap((n) => layer.get(n) ?? []));
+
+  const message = find([...MESSAGES, ...LESSER_MESSAGES]).find((text) => typeof text === 'string' && isBadNews(text));
+  // An outer `type` may be only the name of the event.
+  const type = [innermost.type, innermost.status, ...find(['errortype'])].map(asText).find(isTelling);
+  const [code] = find(CODES).filter(isBadNews).map(String);
+  const numeric = find(['statuscode', 'httpcode', 'httpstatus', 'rawstatuscode', 'status', 'code'])
+    .map(asErrorStatus)
+    .find(Boolean);
+  const status = numeric ?? statusByName(code) ?? statusByName(type);
+  return {
+    type,
+    code,
+    message: asText(message) ?? otherwise,
+    status: status ?? 502,
+    fields: fieldsOf(innermost, document),
+    otherCodes: [...find([...CODES, 'type']), ...detailedCodes(innermost)].filter(isBadNews).map(String),
+    namesNoStatus: status === undefined,
+    waitMs: waitInMembers(document),
+  };
 }
 
 /** Whether its `error` member says anything. SDKs raise on such an event, and take `false` or `0` for none. */
 export function carriesError({ error }: JsonObject): boolean {
   return Boolean(error) && hasContent(error);
-}
-
-/** The error that a JSON document reports at its top level, if it reports one. */
-export function errorIn(document: JsonObject | undefined): StatedError | undefined {
-  if (!document) return undefined;
-  if (carriesError(document)) return stateError(document.error);
-  if (document.type !== 'error' && document.object !== 'error') return undefined;
-  // A flat error: its `type` may be only the name of the event.
-  const { code, message, param, type } = document;
-  return stateError({ type: type === 'error' ? undefined : type, code, message, param });
 }
 
 /** Gemini wraps the error of a stream request in an array. */
@@ -55,6 +102,83 @@ export function parseErrorBody(text: string): JsonObject | undefined {
 export function numberedAfter(events: ByteString, error: ByteString): ByteString {
   const last = [...events.matchAll(SEQUENCE_NUMBER)].at(-1)?.[2];
   return last === undefined ? error : error.replace(SEQUENCE_NUMBER, (_, key: string) => key + (Number(last) + 1));
+}
+
+/** Whether an object that holds no answer says that the call failed. */
+function reportsFailure(object: JsonObject | undefined): boolean {
+  if (!object) return false;
+  const members = membersOf(object);
+  const has = (names: readonly string[]): boolean => names.some((name) => isBadNews(members.get(name)));
+  if (saysSomething(members.get('error')) || saysSomething(members.get('errors'))) return true;
+  // An event of another type, such as a warning or a tool's progress, may have a code and a message of its own.
+  const type = asText(members.get('type') ?? members.get('object'));
+  if (type !== undefined && !('choices' in object)) {
+    if (!NAMES_AN_ERROR.test(type)) return false;
+    if (object.type === undefined || has(MESSAGES)) return true;
+  }
+
+  const status = members.get('status');
+  if (members.get('success') === false || members.get('ok') === false || FAILED.test(asText(status) ?? '')) return true;
+  if (has(ERROR_CODES) || has(ERROR_MESSAGES)) return true;
+  if (members.size === 1 && hasContent(members.get('detail'))) return true;
+  const hasBadStatus = asErrorStatus(status) !== undefined || asErrorStatus(members.get('statuscode')) !== undefined;
+  return hasBadStatus || (has(CODES) && has(MESSAGES));
+}
+
+function envelopesOf(document: JsonObject): JsonObject[] {
+  const members = membersOf(document);
+  return objectsOf(ENVELOPES.map((name) => members.get(name) ?? null));
+}
+
+/** An error and the objects that wrap it, innermost first. */
+function unwrap(outermost: JsonObject): JsonObject[] {
+  const layers = [outermost];
+  for (let outer = outermost; layers.length <= MAX_WRAPPINGS;) {
+    const members = membersOf(outer);
+    const wrapped = ['error', 'errors', 'detail', 'message'].map((name) => members.get(name));
+    const [first] = wrapped.map((value) => (Array.isArray(value) ? value[0] : value)).filter(isWrapped);
+    if (first === undefined) break;
+    layers.unshift((outer = asObject(first) ?? { message: first }));
+    // What an error with a message of its own holds besides is detail.
+    if (asText(outer.message) !== undefined) break;
+  }
+  return layers;
+
+  function isWrapped(value: Json | undefined, place: number): boolean {
+    return saysSomething(value) && (typeof value === 'object' || place === 1);
+  }
+}
+
+/** The members to repeat to the client: those of an error object in the form that SDKs know. */
+function fieldsOf(error: JsonObject, document: JsonObject | undefined): JsonObject | undefined {
+  if (asText(error.message) === undefined || !document) return undefined;
+  if (error === document.error) return error;
+  return error.param === undefined ? undefined : { param: error.param };
+}
+
+/** Where Google, Anthropic, OpenRouter and Azure put the code that tells one cause from another. */
+function detailedCodes({ details, metadata, innererror }: JsonObject): Json[] {
+  return objectsOf([details ?? null, metadata ?? null, innererror ?? null].flat().slice(0, 16))
+    .flatMap((detail) => [detail.reason, detail.error_code, detail.error_type, detail.limit_source, detail.code])
+    .filter((code) => code !== undefined);
+}
+
+function membersOf(object: JsonObject): Members {
+  return new Map(Object.entries(object).map(([key, value]) => [key.toLowerCase().replaceAll('_', ''), value]));
+}
+
+/** Relays write an absent error as `""`, `{}`, `false` or an object of zero values. */
+function saysSomething(value: Json | undefined, depth = 3): boolean {
+  if (typeof value !== 'object' || value === null) return value === true || isBadNews(value);
+  return depth === 0 || Object.values(value).some((member) => saysSomething(member, depth - 1));
+}
+
+function isBadNews(value: Json | undefined): boolean {
+  return (typeof value === 'string' || typeof value === 'number') && !ALL_IS_WELL.test(String(value));
+}
+
+function isTelling(type: string | undefined): boolean {
+  return type !== undefined && type !== 'error' && asErrorStatus(type) === undefined;
 }
 
 function asErrorStatus(value: Json | undefined): number | undefined {

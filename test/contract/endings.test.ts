@@ -174,7 +174,8 @@ describe.each(EVERY_WIRE)('$name', (wire) => {
   test('an error as the first event becomes an HTTP error with its status', async () => {
     const { reply, record } = await exchange(streams(wire.preamble, wire.invalid));
     expect([reply.status, reply.json().error.message]).toEqual([400, 'Too long']);
-    expect(record.attempts).toMatchObject([{ outcome: 'upstream_error', error: { reason: 'bad_request' } }]);
+    const reason = wire.invalid.includes('context_length_exceeded') ? 'context_overflow' : 'bad_request';
+    expect(record.attempts).toMatchObject([{ outcome: 'upstream_error', error: { reason } }]);
   });
 
   test('an error after output passes unchanged', async () => {

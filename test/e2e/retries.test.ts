@@ -211,13 +211,6 @@ describe('breakers', () => {
     expect(await servedBy(chat.request())).toBe('main');
   });
 
-  test('with every breaker open, the best upstream gets one attempt', async () => {
-    const resting = { script: fails(503, { 'retry-after': '60' }) };
-    const { gateway } = await gatewayOver({ a: resting, b: resting });
-    await repeat(2, () => gateway.send(chat.request()));
-    expect([await tries(gateway, 0), await tries(gateway, 1)]).toEqual([['a', 'b'], ['a']]);
-  });
-
   const impatient = withHeaders(chat.request(), { 'x-streamward-idle-timeout': '5ms' });
   test.each([
     ['bad key', fails(401), chat.request(), chat.request()],
