@@ -10,7 +10,8 @@ import type { Quirks } from '../wires/clients.ts';
 import { AnswerStream, type AnswerSource, type Stop } from './answer-stream.ts';
 import { kindByHead, UpstreamBody } from './body.ts';
 import { Clocks } from './clocks.ts';
-import { judgeErrorEvent, judgeErrorResponse, judgeWholeBody, type Verdict, type Whole } from './judge.ts';
+import { foldStream } from './fold.ts';
+import { judgeErrorEvent, judgeErrorResponse, judgeWholeBody, type Verdict } from './judge.ts';
 import type { Outgoing } from './outgoing.ts';
 
 export interface AttemptPlan {
@@ -43,6 +44,7 @@ export class Attempt {
   readonly clocks: Clocks;
   readonly body: UpstreamBody;
   readonly joiner: Joiner | undefined;
+  readonly folding: Outgoing['folding'];
   status: number | undefined;
   /** Emptied once a stream's have been sent on, since it may stay open for long. */
   headers: HeaderMap = {};
@@ -66,6 +68,7 @@ export class Attempt {
   private readonly source: AnswerSource;
   /** Kept only until the answer takes it, so that the answer can free its text. */
   private transcript: Transcript | undefined;
+  private folded: Verdict | undefined;
   private bodyOver = false;
   private tooLarge = false;
 
@@ -78,6 +81,7 @@ export class Attempt {
     this.quirks = plan.quirks;
     this.transcript = plan.answer ? undefined : plan.transcript;
     this.joiner = plan.joiner;
+    this.folding = plan.outgoing.folding;
     this.clocks = new Clocks(upstream.timeouts, plan.idleLimit, now);
     this.body = new UpstreamBody(plan.call, plan.settings);
     const { secrets, rules } = upstream;
@@ -164,7 +168,7 @@ export class Attempt {
     if (!answer?.opened || !answer.reader.finished || answer.reader.provisional) return undefined;
     // What follows a finish may be more of the answer, unless only usage and the end marker can still come.
     const hasUnread = this.tooLarge || answer.isInsideEvent;
-    return hasUnread && !answer.reader.closing ? undefined : wholeStream(answer);
+    return hasUnread && !answer.reader.closing ? undefined : this.wholeStream(answer);
   }
 
   /** Lets the error event go to the client, with whatever the upstream sends behind it. The verdict waits for that. */
@@ -200,7 +204,7 @@ export class Attempt {
     return (this.answer ??= new AnswerStream({
       wire: wireOfEvents(call),
       quirks: this.quirks,
-      choices: call.choices,
+      choices: this.folding?.choices ?? call.choices,
       finishOptional: source.finishOptional,
       secrets: source.secrets,
       rules: source.rules,
@@ -239,7 +243,7 @@ export class Attempt {
     const isClosing = reader.closing && reader.finished;
     this.clocks.awaitEnd(isClosing || answer.error !== undefined, now);
     // An answer with no output waits for its verdict, and its end marker is the last thing to wait for.
-    if (isClosing && !answer.opened && reader.endMarker) this.verdict = wholeStream(answer);
+    if (isClosing && !answer.opened && reader.endMarker) this.verdict = this.wholeStream(answer);
   }
 
   private stopAt(stop: Stop, answer: AnswerStream): void {
@@ -255,7 +259,7 @@ export class Attempt {
     this.bodyOver = true;
     if (!wireOfEvents(this.call).generation) {
       if (!failure) answer.passTail();
-      this.verdict = failure ?? wholeStream(answer);
+      this.verdict = failure ?? this.wholeStream(answer);
       return;
     }
     const endsInsideEvent = answer.closeTail();
@@ -267,14 +271,20 @@ export class Attempt {
     const what = answer.opened ? 'before the answer was finished' : 'with no output';
     this.verdict = isCut
       ? (failure ?? foundFailure('disconnect', `the upstream closed the stream ${what}`, answer.opened))
-      : wholeStream(answer);
+      : this.wholeStream(answer);
+  }
+
+  private wholeStream(answer: AnswerStream): Verdict {
+    if (!this.folding) return { outcome: 'complete', blank: !answer.opened && answer.reader.stoppedNormally };
+    this.headers['content-type'] = 'application/json';
+    return (this.folded ??= foldStream(this.call.wire, answer, { ...this.source, ...this.folding }));
   }
 
   // Other bodies.
 
   private hold(bytes: ByteString, now: number): void {
     const { body } = this;
-    body.hold(bytes, this.client.takesEvents, now);
+    body.hold(bytes, this.client.takesEvents || this.folding !== undefined, now);
     if (body.kind === 'events') return this.readEvents(body.take(), now);
     if (body.kind === 'relayed') return this.relayHeld(now);
     if (body.kind === 'json') this.clocks.noteOutput(now);
@@ -318,8 +328,4 @@ export class Attempt {
       this.verdict = judged;
     }
   }
-}
-
-function wholeStream({ opened, reader }: AnswerStream): Whole {
-  return { outcome: 'complete', blank: !opened && reader.stoppedNormally };
 }

@@ -1,5 +1,6 @@
 import type { Upstream } from '../core/settings.ts';
 import type { JsonBody } from '../json/body.ts';
+import { asCount } from '../json/value.ts';
 import type { Call } from '../wires/call.ts';
 import { renameInPath } from '../wires/paths.ts';
 import { renamedFor, renameInBody } from '../wires/rename.ts';
@@ -18,6 +19,8 @@ export interface Outgoing {
   decoded?: boolean;
   /** We asked for usage, and the client must not see the extra chunk. */
   hideUsage: boolean;
+  /** Present if we asked for a stream and the client did not, so that its events must be folded into JSON. */
+  folding?: { choices: number };
 }
 
 export interface OutgoingOptions {
@@ -34,6 +37,7 @@ export function outgoingFor(call: Call, options: OutgoingOptions): Outgoing {
   let { path, query } = call;
   let { body } = options;
   let hideUsage = false;
+  let folding: Outgoing['folding'];
 
   const renamed = renamedFor(upstream, call.model);
   if (renamed !== undefined) {
@@ -41,8 +45,14 @@ export function outgoingFor(call: Call, options: OutgoingOptions): Outgoing {
     body &&= renameInBody(call, body, renamed);
   }
 
-  const requests = call.kind === 'generate' && call.stream ? call.wire.generation?.requests : undefined;
-  if (requests && body && options.withoutStreaming) {
+  const requests = call.kind === 'generate' ? call.wire.generation?.requests : undefined;
+  if (requests && body && !call.stream) {
+    // A background call returns at once, and the best of several completions can't be streamed.
+    if (upstream.stream === 'force' && !call.background && (asCount(body.setting('best_of')) ?? 1) <= 1) {
+      folding = { choices: requests.choices?.(body) ?? 1 };
+      ({ path, query, body } = requests.withStreaming({ path, query, body: requests.askingUsage?.(body) ?? body }));
+    }
+  } else if (requests && body && options.withoutStreaming) {
     ({ path, query, body } = requests.withoutStreaming({ path, query, body }));
   } else if (requests && body && upstream.askUsage) {
     const asking = requests.askingUsage?.(body);
@@ -51,5 +61,5 @@ export function outgoingFor(call: Call, options: OutgoingOptions): Outgoing {
   }
   const edited = body?.isEdited ? body.chunks : undefined;
   const decoded = call.compressed && edited !== undefined;
-  return { upstream, fresh, path, query, bytes: edited ?? call.bytes, decoded, hideUsage };
+  return { upstream, fresh, path, query, bytes: edited ?? call.bytes, decoded, hideUsage, folding };
 }

@@ -114,10 +114,10 @@ const upstream = z.strictObject(
       .describe(
         '`true` asks for token counts on chat streams, and hides the extra chunk from a client that did not ask. `forward` passes that chunk on.',
       ),
-    stream: oneOf(['always', 'never', 'fallback'])
+    stream: oneOf(['always', 'never', 'fallback', 'force'])
       .prefault('always')
       .describe(
-        'How a stream request is sent. `never` asks without streaming and renders the answer as events; `fallback` does so only after an empty stream.',
+        'How a stream request is sent. `never` asks without streaming and renders the answer as events; `fallback` does so only after an empty stream. `force` asks for a stream even when the client does not, and folds it into the JSON answer.',
       ),
     continue_with: oneOf(['prompt', 'prefill', 'prefix', 'partial', 'continue_final_message'])
       .prefault('prompt')

@@ -89,7 +89,7 @@ export interface Upstream {
   rename: ReadonlyMap<string, string>;
   finishReason: 'required' | 'optional';
   askUsage: boolean | 'forward';
-  stream: 'always' | 'never' | 'fallback';
+  stream: 'always' | 'never' | 'fallback' | 'force';
   continueWith: ContinueForm;
   /** The global clocks with this upstream's own laid over them. */
   timeouts: AttemptTimeouts;

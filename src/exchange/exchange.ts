@@ -320,6 +320,7 @@ export class Exchange {
 
   private keepsBack(attempt: Attempt, now: number): boolean {
     const { hold } = this;
+    if (attempt.folding && attempt.answer) return true;
     if (!hold || !attempt.answer) return false;
     hold.since ??= now;
     if (attempt.answer.hasOutsideEffect) return false;
@@ -395,7 +396,7 @@ export class Exchange {
     let next = chosen;
     if (attempt?.isOpen) {
       this.recorder.noteDiscarded(attempt);
-      next = route.repeat(attempt.upstream, failure, now);
+      next = attempt.answer?.hasOutsideEffect ? undefined : route.repeat(attempt.upstream, failure, now);
     } else if (attempt) {
       next ??= route.retry(attempt.upstream, failure, now, !attempt.clocks.connected);
     }
@@ -425,7 +426,8 @@ export class Exchange {
 
   /** `timeouts.gap` ends an answer that may only be slow, so it needs another to put in its place. */
   private canAskAfterGap(attempt: Attempt): boolean {
-    return !this.gapFired && (this.hold ? this.plan.route.repeatsLeft > 0 : this.canContinue(attempt));
+    const isUnseen = this.hold ?? (attempt.folding && !attempt.answer?.hasOutsideEffect);
+    return !this.gapFired && (isUnseen ? this.plan.route.repeatsLeft > 0 : this.canContinue(attempt));
   }
 
   private canContinue(attempt: Attempt): boolean {

@@ -78,6 +78,8 @@ export interface Generation {
    * Text and reasoning each go in one delta, unless `split` divides them.
    */
   render(answer: JsonObject, split?: Split): ByteString[];
+  /** The reverse: the JSON answer that a whole stream's events add up to, if they do. It may alter the events. */
+  fold(events: Iterable<JsonObject>, options: ReaderOptions): JsonObject | undefined;
 }
 
 export interface Requests {
@@ -89,6 +91,8 @@ export interface Requests {
   tokenLimit(body: JsonBody): number | undefined;
   /** Whether the answer must be JSON, of which a fragment is useless. */
   isStructured(body: JsonBody): boolean;
+  /** The same request, asking for events. */
+  withStreaming(payload: Payload): Payload;
   /** The same request, asking for one JSON answer. */
   withoutStreaming(payload: Payload): Payload;
   /** The same request, asking for usage as well. Gives nothing where it comes anyway. */

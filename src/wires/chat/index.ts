@@ -7,6 +7,7 @@ import { openAiErrorBody } from '../error-bodies.ts';
 import { deploymentIn, endpointPattern } from '../paths.ts';
 import type { Requests, Wire } from '../wire.ts';
 import { summarise } from './answer.ts';
+import { fold } from './fold.ts';
 import { ChatReader } from './reader.ts';
 import { render } from './render.ts';
 
@@ -32,6 +33,8 @@ const requests: Requests = {
   // OpenAI refuses `stream_options` on a request that does not stream.
   withoutStreaming: (payload) => ({ ...payload, body: payload.body.set('stream', false).remove('stream_options') }),
 
+  withStreaming: (payload) => ({ ...payload, body: payload.body.set('stream', true) }),
+
   askingUsage(body) {
     const options = body.child('stream_options');
     if (options?.setting('include_usage') === true) return undefined;
@@ -55,5 +58,5 @@ export const chat: Wire = {
   },
   reader: (options) => new ChatReader(options),
   errorBody: openAiErrorBody,
-  generation: { requests, summarise, render },
+  generation: { requests, summarise, render, fold },
 };

@@ -28,7 +28,10 @@ function legacySteps(choice: JsonObject, index: number, split: Split | undefined
 
 function messageSteps({ message, ...closing }: JsonObject, index: number, split: Split | undefined): JsonObject[] {
   const { role, tool_calls: toolCalls, ...fields } = asObject(message) ?? {};
-  const opening = { role: role ?? 'assistant', content: typeof fields.content === 'string' ? '' : null };
+  // Empty fields go in the opening delta, as OpenAI's `refusal: null` does. Its SDK throws on `tool_calls: null`.
+  const empty = Object.entries(fields).filter(([, value]) => !hasContent(value));
+  const content = typeof fields.content === 'string' ? '' : null;
+  const opening = { ...Object.fromEntries(empty), role: role ?? 'assistant', content };
   const streamed = STREAMED.flatMap((key): JsonObject[] => {
     const value = fields[key];
     if (typeof value === 'string') return deltasOf(value, split).map((text) => ({ [key]: text }));
@@ -36,7 +39,7 @@ function messageSteps({ message, ...closing }: JsonObject, index: number, split:
   });
   const calls = objectsOf(toolCalls).map((call, position) => ({ tool_calls: [{ ...call, index: position }] }));
   // Annotations, audio and whatever else a provider adds go whole, once the text that they refer to is out.
-  const others = Object.entries(fields).filter(([key]) => !STREAMED.includes(key));
+  const others = Object.entries(fields).filter(([key, value]) => !STREAMED.includes(key) && hasContent(value));
   const rest = others.length > 0 ? [Object.fromEntries(others)] : [];
   return [
     ...[opening, ...streamed, ...calls, ...rest].map((delta) => ({ index, delta, finish_reason: null })),

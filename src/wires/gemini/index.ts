@@ -4,6 +4,7 @@ import { asCount } from '../../json/value.ts';
 import { geminiErrorBody } from '../error-bodies.ts';
 import type { Requests, Wire } from '../wire.ts';
 import { summarise } from './answer.ts';
+import { fold } from './fold.ts';
 import { GeminiReader } from './reader.ts';
 import { render } from './render.ts';
 
@@ -31,6 +32,12 @@ const requests: Requests = {
     return (config?.text('responseMimeType') ?? config?.text('response_mime_type') ?? 'text/plain') !== 'text/plain';
   },
 
+  withStreaming: ({ path, query, body }) => ({
+    path: path.replace(/generateContent$/, 'streamGenerateContent'),
+    query: [withoutParameters(query, ['alt']), 'alt=sse'].filter(Boolean).join('&'),
+    body,
+  }),
+
   withoutStreaming: ({ path, query, body }) => ({
     path: path.replace(/streamGenerateContent$/, 'generateContent'),
     query: withoutParameters(query, ['alt']),
@@ -57,5 +64,5 @@ export const gemini: Wire = {
   },
   reader: (options) => new GeminiReader(options),
   errorBody: geminiErrorBody,
-  generation: { requests, summarise, render },
+  generation: { requests, summarise, render, fold },
 };

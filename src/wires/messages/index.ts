@@ -3,6 +3,7 @@ import { writeEvent } from '../../sse/fields.ts';
 import { messagesErrorBody } from '../error-bodies.ts';
 import { endpointPattern } from '../paths.ts';
 import type { Requests, Wire } from '../wire.ts';
+import { fold } from './fold.ts';
 import { MessagesReader, summarise } from './reader.ts';
 import { render } from './render.ts';
 
@@ -10,6 +11,11 @@ const requests: Requests = {
   turnsKey: 'messages',
   tokenLimit: (body) => asCount(body.setting('max_tokens')),
   isStructured: (body) => (body.child('output_config')?.child('format') ?? body.child('output_format')) !== undefined,
+  withStreaming: ({ path, query, body }) => ({
+    path: path.replace(/rawPredict$/, 'streamRawPredict'),
+    query,
+    body: body.set('stream', true),
+  }),
   withoutStreaming: ({ path, query, body }) => ({
     path: path.replace(/streamRawPredict$/, 'rawPredict'),
     query,
@@ -39,7 +45,7 @@ export const messages: Wire = {
   },
   reader: (options) => new MessagesReader(options),
   errorBody: messagesErrorBody,
-  generation: { requests, summarise, render },
+  generation: { requests, summarise, render, fold },
 };
 
 const vertex: Wire = { ...messages, keyHeader: 'authorization' };

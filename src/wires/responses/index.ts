@@ -3,6 +3,7 @@ import { COMMENT_HEARTBEAT } from '../clients.ts';
 import { openAiErrorBody } from '../error-bodies.ts';
 import { deploymentIn, endpointPattern } from '../paths.ts';
 import type { Requests, Storage, Wire } from '../wire.ts';
+import { fold } from './fold.ts';
 import { ResponsesReader, summarise } from './reader.ts';
 import { render } from './render.ts';
 
@@ -10,6 +11,7 @@ const requests: Requests = {
   turnsKey: 'input',
   tokenLimit: (body) => asCount(body.setting('max_output_tokens')),
   isStructured: (body) => (body.child('text')?.child('format')?.text('type') ?? 'text') !== 'text',
+  withStreaming: (payload) => ({ ...payload, body: payload.body.set('stream', true) }),
   withoutStreaming: (payload) => ({ ...payload, body: payload.body.set('stream', false).remove('stream_options') }),
 };
 
@@ -49,6 +51,6 @@ export const responses: Wire = {
   },
   reader: (options) => new ResponsesReader(options),
   errorBody: openAiErrorBody,
-  generation: { requests, summarise, render },
+  generation: { requests, summarise, render, fold },
   storage,
 };

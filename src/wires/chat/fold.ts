@@ -1,0 +1,43 @@
+import { asObject, asText, objectsOf, type JsonObject } from '../../json/value.ts';
+import { append, inOrder, overlay } from '../merge.ts';
+import { choiceIndex } from '../reader.ts';
+import type { ReaderOptions } from '../wire.ts';
+import { usageOf } from './answer.ts';
+
+export function fold(chunks: Iterable<JsonObject>, options: ReaderOptions): JsonObject {
+  const answer: JsonObject = {};
+  const byIndex = new Map<number, JsonObject>();
+  for (const chunk of chunks) {
+    const usage = usageOf(chunk);
+    // A relay's own events, such as its bill, are no part of the answer.
+    if (!chunk.choices && !usage) continue;
+    // `obfuscation` only pads a chunk.
+    overlay(answer, { ...chunk, choices: undefined, type: undefined, obfuscation: undefined, usage });
+    for (const step of objectsOf(chunk.choices)) {
+      const index = choiceIndex(step, options);
+      const choice = byIndex.getOrInsert(index, {});
+      const { delta, message, text, logprobs, ...closing } = step;
+      overlay(choice, { ...closing, index });
+      // Some relays send the whole answer as one `message`. Perplexity sends both.
+      const said = asObject(delta) ?? asObject(message);
+      if (said) asParts(asObject(choice.message), said);
+      append(choice, { message: said, text: said ? undefined : text, logprobs });
+    }
+  }
+  const choices = inOrder(byIndex);
+  for (const choice of choices) {
+    const message = asObject(choice.message);
+    for (const call of objectsOf(message?.tool_calls)) delete call.index;
+    if (message) choice.message = { role: 'assistant', content: null, ...message };
+  }
+  return { ...answer, object: choices.some(({ message }) => message) ? 'chat.completion' : 'text_completion', choices };
+}
+
+/** Mistral switches between a string and a list of parts within one stream. Once it has, all content is parts. */
+function asParts(message: JsonObject | undefined, delta: JsonObject): void {
+  if (!message || !(Array.isArray(message.content) || Array.isArray(delta.content))) return;
+  for (const holder of [message, delta]) {
+    const text = asText(holder.content);
+    if (text !== undefined) holder.content = [{ type: 'text', text }];
+  }
+}
