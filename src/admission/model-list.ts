@@ -1,4 +1,4 @@
-import { encodeUtf8 } from '../core/bytes.ts';
+import { decodeUtf8, encodeUtf8 } from '../core/bytes.ts';
 import { gatewayError, type ApiError } from '../core/errors.ts';
 import { matchesAny } from '../core/glob.ts';
 import type { HeaderMap } from '../core/http.ts';
@@ -7,6 +7,7 @@ import type { Client, Upstream } from '../core/settings.ts';
 import { parseJson, type JsonObject } from '../json/value.ts';
 import { mayGetUnlabelled, serves, speaks } from '../routing/order.ts';
 import type { Transport } from '../upstream/transport.ts';
+import { askWhole } from '../upstream/whole-response.ts';
 import { WIRES } from '../wires/index.ts';
 import { listRequest, readModelList, withoutPaging, writeModelList, type ListedModel } from '../wires/model-list.ts';
 import { clientNames } from '../wires/rename.ts';
@@ -15,7 +16,6 @@ import type { ClientRequest } from './request.ts';
 
 /** A menu that is slow to fill is worse than one that lacks a dead upstream's models. */
 const LIST_DEADLINE = 5000;
-const MAX_LIST_BYTES = 8 * 1024 * 1024;
 
 interface ListRequest {
   /** Those that the caller may use, best first. */
@@ -101,41 +101,22 @@ function listDialect(upstream: Upstream, asked: Wire): Wire {
   return [WIRES.messages, WIRES.gemini].find((wire) => speaks(upstream, wire.name)) ?? WIRES.chat;
 }
 
-function fetchList(upstream: Upstream, request: ListRequest): Promise<Listing> {
+async function fetchList(upstream: Upstream, request: ListRequest): Promise<Listing> {
   const dialect = listDialect(upstream, request.dialect);
   const { path, query, headers } = listRequest(dialect);
   // What a client says in one dialect would be an error in another, and its cached copy is not of this list.
   const ownQuery = dialect === request.dialect ? withoutPaging(request.query) : '';
   const { 'if-none-match': _tag, 'if-modified-since': _date, ...ownHeaders } = request.headers;
-  return new Promise((resolve) => {
-    const account = new Account(request.ledger);
-    const chunks: Buffer[] = [];
-    const settle = (list?: Listing): void => {
-      account.hold(0);
-      clearTimeout(timer);
-      attempt.cancel();
-      resolve(list);
-    };
-    const timer = setTimeout(settle, LIST_DEADLINE);
-    const attempt = request.transport.send(
-      { method: 'GET', headers: { ...headers, ...ownHeaders }, dialect, readsAnswer: true, upload: undefined },
-      {
-        upstream,
-        fresh: true,
-        path,
-        query: [query, ownQuery].filter(Boolean).join('&'),
-        bytes: undefined,
-        hideUsage: false,
-      },
-      {
-        connected() {},
-        head: (status) =>
-          status === 200 || settle(status === 401 && upstream.key === 'passthrough' ? 'key refused' : undefined),
-        data: (chunk) =>
-          account.hold(account.held + chunk.length) && account.held <= MAX_LIST_BYTES ? chunks.push(chunk) : settle(),
-        bodyEnded: () => settle(readModelList(parseJson(Buffer.concat(chunks).toString()))),
-        failed: () => settle(),
-      },
-    );
+  const response = await askWhole(request.transport, {
+    upstream,
+    dialect,
+    path,
+    query: [query, ownQuery].filter(Boolean).join('&'),
+    headers: { ...headers, ...ownHeaders },
+    deadlineMs: LIST_DEADLINE,
+    account: new Account(request.ledger),
   });
+  if (typeof response === 'string') return undefined;
+  if (response.status === 200) return readModelList(parseJson(decodeUtf8(response.body)));
+  return response.status === 401 && upstream.key === 'passthrough' ? 'key refused' : undefined;
 }

@@ -4,23 +4,28 @@ import { escapeControls } from '../core/controls.ts';
 import { formatDuration } from '../core/duration.ts';
 import type { Rule } from '../core/rules.ts';
 import type { Client, Settings, Upstream } from '../core/settings.ts';
+import { tryUpstream } from '../probe/live.ts';
 import { priorityGroups } from '../routing/order.ts';
+import { HttpTransport } from '../upstream/http-transport.ts';
+import { outboundProxyProblems } from '../upstream/outbound-proxy.ts';
 import { BUILT_IN_RULES } from '../wires/built-in-rules.ts';
-import { parseArguments, sourcesOf } from './arguments.ts';
-import { UsageError } from './flags.ts';
+import { FLAGS, sourcesOf } from './arguments.ts';
+import { parseFlags, UsageError } from './flags.ts';
 
-const HELP = `Usage: streamward check [--config] FILE
+const HELP = `Usage: streamward check [--live] [--config] FILE
 
-Validates a configuration and prints the rules and routes in effect, with secrets masked. It opens no connection.
+Validates a configuration and prints the rules and routes in effect, with secrets masked.
+With --live it also tries each upstream's address and key, and spends no tokens.
 It takes the same flags and STREAMWARD_* variables as the gateway, and needs the variables that FILE names.
-The exit code is 0 if the gateway would accept the configuration, and 1 if not.`;
+The exit code is 0 if the gateway would accept the configuration and no upstream fails, and 1 if not.`;
 
 const MASK = '****';
+const LONGEST_EVIDENCE = 300;
 
 type Row = [label: string, value: string | false | undefined];
 
 export async function run(args: string[]): Promise<number> {
-  const { flags, positionals } = parseArguments(args);
+  const { flags, positionals } = parseFlags('streamward check', { ...FLAGS, live: { type: 'boolean' } }, args);
   if (flags.help) {
     console.log(HELP);
     return 0;
@@ -29,8 +34,25 @@ export async function run(args: string[]): Promise<number> {
   if (others.length > 0 || flags.demo || flags.version) {
     throw new UsageError('check takes one config file; see streamward check --help');
   }
-  console.log(describeSettings(await loadSettings(sourcesOf({ ...flags, config }, process.env))));
-  return 0;
+  const settings = await loadSettings(sourcesOf({ ...flags, config }, process.env));
+  console.log(describeSettings(settings));
+  return flags.live ? checkLive(settings.upstreams) : 0;
+}
+
+async function checkLive(upstreams: readonly Upstream[]): Promise<number> {
+  const [problem] = outboundProxyProblems(upstreams);
+  if (problem) throw new UsageError(problem);
+  const transport = new HttpTransport();
+  const results = await Promise.all(
+    upstreams.map(async (upstream) => ({ ...upstream, ...(await tryUpstream(upstream, transport)) })),
+  );
+  await transport.close();
+  const rows = results.map(({ name, status, evidence }): Row => [
+    name,
+    `${status}: ${evidence.slice(0, LONGEST_EVIDENCE)}`,
+  ]);
+  console.log(['', 'Live:', ...table('  ', rows)].map(escapeControls).join('\n'));
+  return results.some(({ status }) => status === 'fail') ? 1 : 0;
 }
 
 export function describeSettings(settings: Settings): string {

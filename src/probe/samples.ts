@@ -172,6 +172,13 @@ export function isSampledWire(name: string): name is SampledWire {
   return Object.hasOwn(SAMPLES, name);
 }
 
+/** Some servers ignore the model's name, but none answers a request with no conversation. So this costs nothing. */
+export function requestWithoutTurns(wire: SampledWire, model: string, key?: string): SampleRequest {
+  const request = SAMPLES[wire].request({ model, turns: [], stream: true, key });
+  delete request.body[WIRES[wire].generation?.requests.turnsKey ?? ''];
+  return request;
+}
+
 /** Renders a whole answer as a stream. Each event comes with its text, so that a caller can time it or stop before it. */
 export function eventsOf(name: SampledWire, answer: JsonObject, split: (text: string) => string[]) {
   const wire = WIRES[name];

@@ -1,7 +1,6 @@
 import { PROBE_HEADER, readHeartbeats, textOfProbe, writeProbe, type Probe } from '../../probe/streams.ts';
 import { seconds } from '../../core/wording.ts';
-import { WIRES } from '../../wires/index.ts';
-import { SAMPLES } from '../../probe/samples.ts';
+import { requestWithoutTurns, SAMPLES } from '../../probe/samples.ts';
 import { fail, skip, type Finding, type Findings } from './findings.ts';
 import type { Options, Target } from './options.ts';
 import { checkContent, checkKnownTiming, checkReachable, checkUnknownTiming } from './stream-checks.ts';
@@ -32,10 +31,7 @@ export async function examine(target: Target, options: Options, onPause: () => v
   const { wire, model, pauseMs } = options;
   const { key } = target;
   const sendProbe: SendProbe = (probe, encodings = 'identity') => {
-    const request = SAMPLES[wire].request({ model: 'streamward-probe', turns: [], stream: true, key });
-    // Some servers ignore the model's name, but none answers a request with no conversation. So a probe costs nothing
-    // even if it reaches a provider.
-    delete request.body[WIRES[wire].generation?.requests.turnsKey ?? ''];
+    const request = requestWithoutTurns(wire, 'streamward-probe', key);
     Object.assign(request.headers, { [PROBE_HEADER]: writeProbe(probe), 'accept-encoding': encodings });
     return follow(target, wire, request, probe.ms + PROBE_GRACE_MS);
   };
