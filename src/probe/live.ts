@@ -89,7 +89,9 @@ function judgeCall(upstream: Upstream, response: WholeResponse, listsModels: boo
       evidence: `${upstream.key === 'none' ? 'it needs a key' : 'it refuses the key'} (${said})`,
     };
   if (status === 403) return { status: 'fail', evidence: `a firewall or a login page refuses the call (${said})` };
-  if (!listsModels && (status === 404 || status === 405 || (status < 500 && !fromApi))) return undefined;
+  if (status === 404 || status === 405 || (status < 500 && !fromApi)) {
+    return listsModels ? { status: 'unsure', evidence: `it lists its models, but a call gets ${said}` } : undefined;
+  }
   if (status === 429 || (status >= 500 && !listsModels)) return { status: fromApi ? 'unsure' : 'fail', evidence: said };
   return { status: 'ok', evidence: paysWithOurSecret(upstream) ? 'it takes the key' : 'it answers' };
 }
