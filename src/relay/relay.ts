@@ -191,8 +191,10 @@ class UpstreamCall implements AttemptListener {
   }
 
   cancel(): void {
+    const { slot } = this;
     this.handle?.cancel();
-    this.slot?.release();
+    // Not at once, so that a request that is asked again at once is first in the queue for its own slot.
+    if (slot) queueMicrotask(() => slot.release());
   }
 
   connected(): void {

@@ -83,7 +83,7 @@ test('a request that is asked again goes before those that came later', async ()
   await until(() => main.requests.length === 2);
   released.open();
   await Promise.all(replies.map((reply) => reply.finish()));
-  expect(askedOf(main)).toEqual(['a', 'b', 'a', 'c']);
+  expect(askedOf(main)).toEqual(['a', 'a', 'b', 'c']);
 });
 
 test('a wait past timeouts.queue ends in a 503 that names it, and blames no upstream', async () => {

@@ -32,9 +32,9 @@ test('200 requests to llama-server with two slots are served in order, and those
   expect(served.map((record) => [record.outcome, record.chars > 0, calls(record)])).toEqual(
     stayed.map(() => ['complete', true, 1]),
   );
-  expect(stayed.filter(({ text }) => !text.endsWith('data: [DONE]\n\n'))).toEqual([]);
+  expect(stayed.filter(({ text }) => !text.endsWith('data: [DONE]\n\n')).length).toBe(0);
   // Two run at once, so a request that is served in its turn ends no earlier than one place before it.
   const endedAt = new Map(served.map(({ request_id }, place) => [request_id, place]));
   const early = stayed.filter(({ headers }, turn) => endedAt.get(headers['x-streamward-request-id']) < turn - 1);
-  expect(early).toEqual([]);
+  expect(early.length).toBe(0);
 }, 180_000);
