@@ -26,6 +26,8 @@ export interface Gateway {
   readonly log: Logger;
   /** New requests follow the new settings. Live streams and upstream health are untouched. */
   reload(settings: Settings): Promise<void>;
+  /** Logs why new settings could not be loaded. */
+  reloadFailed(problems: readonly string[]): void;
   /** Stops taking connections and gives streams `timeouts.drain` to finish. Resolves once the log is flushed. */
   drain(): Promise<void>;
   /** The same, with no time given. */
@@ -40,6 +42,7 @@ export async function startGateway(first: Settings, options: Pick<TelemetryOptio
   // The proxy needs the log first, and nothing reads these before the admin listener opens.
   const vitals = {} as Vitals;
   const telemetry = createTelemetry({ settings, vitals, logTo: options.logTo });
+  await telemetry.startTracing();
   const starting: Promise<Proxy> =
     settings.workers > 1 ? startWorkers(settings, telemetry) : startProxy(settings, telemetry);
   const proxy = await starting.catch(async (error: unknown) => {
@@ -86,6 +89,7 @@ export async function startGateway(first: Settings, options: Pick<TelemetryOptio
         telemetry.configure(next);
         return proxy.reload(next);
       },
+      reloadFailed: (problems) => telemetry.reloadFailed(problems),
       drain: () => stop(settings.timeouts.drain),
       halt: () => stop(0),
     };
@@ -119,6 +123,7 @@ export async function startProxy(
     upstreams: () =>
       services.setup.settings.upstreams.map(({ name }) => health.of(name).summary(name, performance.now())),
     bufferedBytes: () => ledger.used,
+    redisUp: () => store.redis?.isAnswering ?? null,
   };
   fitLedger(ledger, settings, observer.log);
   const store = shareStore(await openStore(settings.redis, observer.log));

@@ -1,13 +1,14 @@
 #!/usr/bin/env node
 import { isatty } from 'node:tty';
 import { isDeepStrictEqual } from 'node:util';
-import { HELP, parseArguments, sourcesOf, strayArgument, upstreamsAt, version } from './commands/arguments.ts';
+import { HELP, parseArguments, sourcesOf, strayArgument, upstreamsAt } from './commands/arguments.ts';
 import { explainListenFailure } from './commands/listen-failure.ts';
 import { UsageError } from './commands/flags.ts';
 import type { Sources } from './config/load.ts';
 import { ConfigError } from './config/problem.ts';
 import type { Settings } from './core/settings.ts';
 import type { Gateway } from './gateway.ts';
+import { version } from './version.ts';
 
 /** Everything heavy is imported on demand, so that no command pays for another. */
 const COMMANDS = new Map<string, () => Promise<{ run(args: string[]): Promise<number> }>>([
@@ -130,8 +131,7 @@ async function reload(gateway: Gateway, first: Settings, load: () => Promise<Set
     const keys = [...changed.map(([, key]) => key), ...(switchesTls ? ['tls'] : [])];
     if (keys.length > 0) gateway.log.warn({ keys }, `a change to ${keys.join(', ')} needs a restart`);
   } catch (error) {
-    const problems = error instanceof ConfigError ? error.lines : [String(error)];
-    gateway.log.error({ problems }, 'reload failed; the old configuration stays');
+    gateway.reloadFailed(error instanceof ConfigError ? error.lines : [String(error)]);
   }
 }
 

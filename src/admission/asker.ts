@@ -23,6 +23,8 @@ const CONVERSATION_HEADERS = [
   'x-claude-code-session-id', // Claude Code
   'x-opencode-session-id', // OpenCode
   'x-session-id',
+  'x-session-affinity', // Earlier OpenCode
+  'thread_id', // Earlier Codex
   'session-id',
   'session_id',
 ];

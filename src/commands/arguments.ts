@@ -1,4 +1,3 @@
-import { readFileSync } from 'node:fs';
 import type { Override, Sources } from '../config/load.ts';
 import { nearestWord } from '../config/problem.ts';
 import type { Environment } from '../config/variables.ts';
@@ -99,9 +98,4 @@ export function upstreamsAt(urls: readonly string[], source: string): Override {
 /** A comma inside a URL's path or query separates nothing. */
 function itemsOf(text: string): string[] {
   return text.split(/\s+|,(?=\s|$|\*|[a-z][\w+.-]*:\/\/)/i).filter((item) => item !== '');
-}
-
-export function version(): string {
-  const manifest = readFileSync(new URL('../../package.json', import.meta.url), 'utf8');
-  return (JSON.parse(manifest) as { version: string }).version;
 }

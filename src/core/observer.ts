@@ -55,4 +55,6 @@ export interface Vitals {
   liveExchanges(limit: number): LiveExchange[];
   upstreams(): UpstreamHealth[];
   bufferedBytes(): number;
+  /** Null without `redis`. */
+  redisUp(): boolean | null;
 }

@@ -4,6 +4,7 @@ import { createLog, type LineWriter } from './log.ts';
 import { createMetrics } from './metrics.ts';
 import { StatusBoard, type Status } from './status.ts';
 import { Stdout } from './stdout.ts';
+import type { Tracing } from './tracing.ts';
 
 export interface TelemetryOptions {
   settings: Settings;
@@ -17,9 +18,13 @@ export interface Telemetry extends Observer {
   readonly metricsContentType: string;
   /** Takes reloaded settings. Counts carry on. */
   configure(settings: Settings): void;
+  /** The settings in use stay, and a metric says so. */
+  reloadFailed(problems: readonly string[]): void;
+  /** Loads OpenTelemetry's SDK, if its variables ask for traces. */
+  startTracing(): Promise<void>;
   metrics(): Promise<string>;
   status(): Status;
-  /** Flushes the log. If stdout is blocked it gives up, and the pending write keeps Node alive until `process.exit`. */
+  /** Flushes the log and the spans. If stdout is blocked it gives up, and the pending write keeps Node alive until `process.exit`. */
   close(): Promise<void>;
 }
 
@@ -29,6 +34,7 @@ export function createTelemetry({ settings, vitals, logTo }: TelemetryOptions): 
   const metrics = createMetrics(vitals);
   const board = new StatusBoard(Date.now());
   metrics.configure(settings);
+  let tracing: Tracing | undefined;
 
   return {
     log: log.logger,
@@ -37,15 +43,40 @@ export function createTelemetry({ settings, vitals, logTo }: TelemetryOptions): 
       const now = Date.now();
       log.record(record, now);
       metrics.record(record);
+      tracing?.record(record, now);
       board.add(record, now);
     },
     heartbeat: metrics.heartbeat,
     configure(reloaded) {
       log.logger.level = reloaded.log.level;
       metrics.configure(reloaded);
+      tracing?.configure(reloaded);
+    },
+    reloadFailed(problems) {
+      log.logger.error({ problems }, 'reload failed; the old configuration stays');
+      metrics.reloadFailed();
+    },
+    async startTracing() {
+      if (!asksForTraces(process.env)) return;
+      const { startTracing } = await import('./tracing.ts');
+      try {
+        tracing = startTracing(log.logger, metrics.dropSpans);
+        tracing.configure(settings);
+      } catch (error) {
+        // These variables are often set for a whole cluster, so one that we can't follow must not stop the gateway.
+        log.logger.warn({}, `tracing is off: ${(error as Error).message}`);
+      }
     },
     metrics: () => metrics.scrape(output.dropped ?? 0),
     status: () => board.read(vitals, output.dropped ?? 0, Date.now()),
-    close: async () => output.close?.(),
+    async close() {
+      await Promise.all([output.close?.(), tracing?.close()]);
+    },
   };
+}
+
+function asksForTraces(env: NodeJS.ProcessEnv): boolean {
+  if (env.OTEL_SDK_DISABLED?.trim().toLowerCase() === 'true') return false;
+  if (env.OTEL_TRACES_EXPORTER) return /\botlp\b/i.test(env.OTEL_TRACES_EXPORTER);
+  return Boolean(env.OTEL_EXPORTER_OTLP_TRACES_ENDPOINT || env.OTEL_EXPORTER_OTLP_ENDPOINT);
 }

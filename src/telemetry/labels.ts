@@ -5,6 +5,8 @@ import type { Settings } from '../core/settings.ts';
 export const OTHER_MODEL = 'other';
 export const MAX_LEARNED_MODELS = 100;
 export const MAX_TOKEN_PAIRS = 1000;
+/** Each is 69 lines of a scrape, which is written on the streams' event loop. */
+export const MAX_TIMED_PAIRS = 100;
 /** No controls, and no lone surrogates: two of those would be one name in UTF-8, which fails the scrape. */
 const VALID_NAME = /^[\p{L}\p{M}\p{N}\p{P}\p{S} ]{1,200}$/u;
 
@@ -13,7 +15,6 @@ export class ModelLabels {
   /** From a name to our own copy of it. A record's string may be a slice that keeps a whole request body alive. */
   private readonly labels = new Map<string, string>();
   private learned = 0;
-  private readonly tokenPairs = new Set<string>();
 
   /** A name in the configuration always has a label, and keeps it after a reload. */
   configure({ upstreams, clients }: Settings): void {
@@ -35,11 +36,24 @@ export class ModelLabels {
     const copy = detach(model);
     return this.labels.getOrInsert(copy, copy);
   }
+}
 
-  /** Clients times models could be a great many series, so the pairs have a cap of their own. */
-  forClient(client: string, label: string): string {
-    const pair = `${client}\n${label}`;
-    if (this.tokenPairs.size < MAX_TOKEN_PAIRS) this.tokenPairs.add(pair);
-    return this.tokenPairs.has(pair) ? label : OTHER_MODEL;
+/** Clients or upstreams times models could be a great many series, so the pairs have a cap of their own. */
+export class ModelPairs {
+  private readonly models = new Map<string, Set<string>>();
+  private room: number;
+
+  constructor(limit: number) {
+    this.room = limit;
+  }
+
+  /** The label of `model` beside that client or upstream. */
+  of(owner: string, model: string): string {
+    const models = this.models.getOrInsertComputed(owner, () => new Set());
+    if (models.has(model)) return model;
+    if (this.room === 0) return OTHER_MODEL;
+    this.room--;
+    models.add(model);
+    return model;
   }
 }

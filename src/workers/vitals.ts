@@ -13,6 +13,7 @@ export function readVitals(vitals: Vitals): Reading {
     liveExchanges: vitals.liveExchanges(MOST_LIVE),
     upstreams: vitals.upstreams(),
     bufferedBytes: vitals.bufferedBytes(),
+    redisUp: vitals.redisUp(),
   };
 }
 
@@ -23,6 +24,10 @@ export function combineVitals(readings: () => Reading[]): Vitals {
     activeExchanges: sum((reading) => reading.activeExchanges),
     activeStreams: sum((reading) => reading.activeStreams),
     bufferedBytes: sum((reading) => reading.bufferedBytes),
+    redisUp() {
+      const views = readings().flatMap((reading) => reading.redisUp ?? []);
+      return views.length === 0 ? null : views.every(Boolean);
+    },
     liveExchanges: (limit) =>
       readings()
         .flatMap((reading) => reading.liveExchanges)

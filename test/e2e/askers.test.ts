@@ -22,6 +22,8 @@ describe('who is asking', () => {
     ['claude-cli/2.1.358 (external, sdk-cli)', 'claude-cli/2.1.358', 'x-claude-code-session-id'],
     ['opencode/1.19.6 ai-sdk/provider-utils/4.0.23 runtime/bun/1.4.4', 'opencode/1.19.6', 'x-opencode-session-id'],
     ['GeminiCLI-tui/0.72.0/gemini-2.5-pro (linux; x64; terminal)', 'GeminiCLI-tui/0.72.0', undefined],
+    ['opencode/1.4.0', 'opencode/1.4.0', 'x-session-affinity'],
+    ['codex_cli_rs/0.130.0', 'codex_cli_rs/0.130.0', 'thread_id'],
     ['OpenAI/Python 2.1.0', 'OpenAI/Python 2.1.0', 'x-session-id'],
     ['node', 'node', undefined],
   ])('names %s', async ([userAgent, agent, header]) => {

@@ -1,7 +1,7 @@
 import { describe, expect, it, onTestFinished, vi } from 'vitest';
 import { settingsFrom } from '../../src/config/load.ts';
 import { createTelemetry } from '../../src/telemetry/index.ts';
-import { MAX_LEARNED_MODELS, MAX_TOKEN_PAIRS } from '../../src/telemetry/labels.ts';
+import { MAX_LEARNED_MODELS, MAX_TIMED_PAIRS, MAX_TOKEN_PAIRS } from '../../src/telemetry/labels.ts';
 import { prettyLine } from '../../src/telemetry/pretty.ts';
 import { attemptOf, recordOf } from '../support/records.ts';
 
@@ -15,6 +15,7 @@ const vitals = {
   liveExchanges: () => [],
   upstreams: () => [{ name: 'main', up: false, open_models: ['m'] }],
   bufferedBytes: () => 512,
+  redisUp: () => null,
 };
 
 const settingsWith = ({ models, ...more } = {}) =>
@@ -58,7 +59,7 @@ describe('the log', () => {
     telemetry.add({});
     telemetry.add({ outcome: 'truncated' });
     expect(telemetry.lines.map((line) => JSON.parse(line).outcome)).toEqual(['truncated']);
-    expect(await telemetry.series()).toMatchObject({ request_duration_seconds_count: 2 });
+    expect(await telemetry.series()).toMatchObject({ 'request_duration_seconds_count{upstream="main",model="m"}': 2 });
   });
 
   it('escapes controls, as JSON and for a terminal', () => {
@@ -106,11 +107,11 @@ describe('metrics', () => {
       'tokens_total{client="anonymous",model="m",direction="output"}': 5,
       'continuations_total{result="completed"}': 1,
       'continuations_total{result="failed"}': 1,
-      'first_output_seconds_bucket{le="0.25"}': 0,
-      'first_output_seconds_bucket{le="0.5"}': 2,
-      'max_gap_seconds_bucket{le="0.05"}': 2,
-      'request_duration_seconds_bucket{le="900"}': 2,
-      'request_duration_seconds_bucket{le="1800"}': 3,
+      'first_output_seconds_bucket{le="0.25",upstream="main",model="m"}': 0,
+      'first_output_seconds_bucket{le="0.5",upstream="main",model="m"}': 2,
+      'max_gap_seconds_bucket{le="0.05",upstream="main",model="m"}': 2,
+      'request_duration_seconds_bucket{le="900",upstream="main",model="m"}': 2,
+      'request_duration_seconds_bucket{le="1800",upstream="main",model="m"}': 3,
       'upstream_up{upstream="main"}': 0,
       active_streams: 2,
       active_requests: 3,
@@ -119,7 +120,40 @@ describe('metrics', () => {
       unparsed_events_total: 2,
       log_dropped_lines_total: 0,
     });
-    expect(await start().series()).toMatchObject({ heartbeats_total: 0, request_duration_seconds_count: 0 });
+    expect(await start().series()).toMatchObject({ heartbeats_total: 0 });
+  });
+
+  it('count rescues and what they cost, and the parts of the tokens', async () => {
+    const telemetry = start();
+    const tokens = { input_tokens: 100, cached_tokens: 60, output_tokens: 50, reasoning_tokens: 30 };
+    const attempts = [attemptOf({ outcome: 'truncated', discarded: true }), attemptOf({ upstream: 'backup' })];
+    const cost = { discarded_attempts: 1, discarded_input_tokens: 100, discarded_output_tokens: 9 };
+    telemetry.add({ ...tokens, ...cost, attempts, upstream: 'backup', rescued: true, held_ms: 0 }, 2);
+    telemetry.add({ hedged: true });
+    telemetry.add({ outcome: 'rejected', upstream: null, attempts: [] });
+    expect(await telemetry.series()).toMatchObject({
+      'cached_tokens_total{client="anonymous",model="m"}': 120,
+      'reasoning_tokens_total{client="anonymous",model="m"}': 60,
+      'rescues_total{model="m"}': 2,
+      'held_answers_total{model="m"}': 2,
+      'hedges_total{model="m"}': 1,
+      'discarded_attempts_total{upstream="main"}': 2,
+      'discarded_tokens_total{model="m",direction="input"}': 200,
+      'discarded_tokens_total{model="m",direction="output"}': 18,
+      'first_output_seconds_count{upstream="backup",model="m"}': 2,
+      'request_duration_seconds_count{upstream="none",model="m"}': 1,
+    });
+    expect(await telemetry.series()).not.toHaveProperty('redis_up');
+  });
+
+  it('bound the histograms and lose no exchange by it', async () => {
+    const telemetry = start();
+    telemetry.add((index) => ({ upstream: `u${index % 7}`, model: `m${index % 100}` }), 1400);
+    const counts = Object.entries(await telemetry.series()).filter(([name]) =>
+      name.startsWith('max_gap_seconds_count'),
+    );
+    expect(counts).toHaveLength(MAX_TIMED_PAIRS + 7);
+    expect(counts.reduce((sum, [, value]) => sum + value, 0)).toBe(1400);
   });
 
   it('show failures at zero before the first one', async () => {
@@ -158,7 +192,7 @@ describe('metrics', () => {
   it('bound the token series and lose no tokens by it', async () => {
     const telemetry = start();
     telemetry.add((index) => ({ client: `c${index % 41}`, model: `m${index % 100}`, output_tokens: 1 }), 4100);
-    const tokens = Object.entries(await telemetry.series()).filter(([name]) => name.includes('"output"'));
+    const tokens = Object.entries(await telemetry.series()).filter(([name]) => /^tokens_total.*"output"/.test(name));
     expect(tokens).toHaveLength(MAX_TOKEN_PAIRS + 41);
     expect(tokens.reduce((sum, [, value]) => sum + value, 0)).toBe(4100);
   });
