@@ -1,5 +1,5 @@
-import type { Transcript } from '../continue/continuation.ts';
 import { Progress } from '../continue/progress.ts';
+import type { Transcript } from '../continue/transcript.ts';
 import { detach, Pieces, type ByteString } from '../core/bytes.ts';
 import type { StatedError } from '../core/failure.ts';
 import type { Rule } from '../core/rules.ts';

@@ -1,5 +1,5 @@
-import type { Transcript } from '../continue/continuation.ts';
 import type { Joiner } from '../continue/joiner.ts';
+import type { Transcript } from '../continue/transcript.ts';
 import type { ByteString } from '../core/bytes.ts';
 import { foundFailure, type ConnectionFault, type Failure, type FoundCause } from '../core/failure.ts';
 import { headerValue, type HeaderMap } from '../core/http.ts';

@@ -9,12 +9,10 @@ import {
   askingFor,
   lowerLimit,
   MESSAGE_TURNS,
-  splitLast,
   type Continuing,
   type Extension,
-  type Rewrite,
-  type Splicer,
 } from './extend.ts';
+import { Transcript } from './transcript.ts';
 
 /** Speech, and the grammars of vLLM, SGLang and llama.cpp, which a second answer would follow from their start. */
 const NOT_PLAIN_TEXT = [
@@ -29,6 +27,43 @@ const NOT_PLAIN_TEXT = [
   'regex',
   'ebnf',
 ];
+
+/** Reasoning, and annotations, whose offsets count from the start of the second answer. */
+const DROPPED = ['reasoning', 'reasoning_content', 'reasoning_details', 'thinking_blocks', 'annotations'];
+
+class ChatTranscript extends Transcript {
+  readonly canContinue = true;
+  /** What names the answer in every chunk. */
+  private identity: JsonObject | undefined;
+  private hasRole = false;
+
+  protected follow(data: JsonObject | undefined): void {
+    if (!data) return;
+    // Azure opens with a chunk whose id is empty.
+    if (!this.identity && asText(data.id)) this.identity = { id: data.id, created: data.created, model: data.model };
+    this.hasRole ||= hasContent(asObject(objectsOf(data.choices)[0]?.delta)?.role);
+  }
+
+  protected splice(given: JsonObject, text: string, joined: boolean): void {
+    if (!joined) return;
+    const data = { ...given, ...this.identity };
+    const [choice] = objectsOf(data.choices);
+    if (!choice && text === '') return this.emit(data);
+    const ends = hasContent(choice?.finish_reason) || hasContent(data.usage);
+    if (typeof choice?.text === 'string' && !choice.delta) {
+      return text !== '' || ends ? this.emit({ ...data, choices: [{ ...choice, text }] }) : undefined;
+    }
+
+    const delta: JsonObject = { ...asObject(choice?.delta), role: undefined, content: asText(text) };
+    for (const key of DROPPED) delta[key] = undefined;
+    if (!ends && !hasContent(delta)) return;
+    if (!this.hasRole) delta.role = 'assistant';
+    // Perplexity repeats its text so far in `message`.
+    this.emit({ ...data, choices: [{ index: 0, finish_reason: null, ...choice, delta, message: undefined }] });
+  }
+
+  protected override write = writeEvent;
+}
 
 export const chatContinuing: Continuing = {
   allows(body) {
@@ -49,8 +84,8 @@ export const chatContinuing: Continuing = {
     return body.has('messages') ? extendMessages(lowered, partial, form) : extendPrompt(lowered, partial);
   },
 
-  splitLast: (body) => splitLast(body, MESSAGE_TURNS),
-  splicer: () => new ChatSplicer(),
+  turns: MESSAGE_TURNS,
+  Transcript: ChatTranscript,
 };
 
 function extendMessages(body: JsonBody, partial: string, form: ContinueForm): Extension | undefined {
@@ -74,44 +109,4 @@ function extendPrompt(body: JsonBody, partial: string): Extension | undefined {
   if (typeof prompt !== 'string') return undefined;
   const grown = prompt + wholeCharacters(partial);
   return { body: body.set('prompt', Array.isArray(given) ? [grown] : grown), seam: 'prefill', answer: partial };
-}
-
-/** Reasoning, and annotations, whose offsets count from the start of the second answer. */
-const DROPPED = ['reasoning', 'reasoning_content', 'reasoning_details', 'thinking_blocks', 'annotations'];
-
-class ChatSplicer implements Splicer {
-  readonly canContinue = true;
-  /** What names the answer in every chunk. */
-  private identity: JsonObject | undefined;
-  private hasRole = false;
-
-  observe(data: JsonObject | undefined): void {
-    if (!data) return;
-    // Azure opens with a chunk whose id is empty.
-    if (!this.identity && asText(data.id)) this.identity = { id: data.id, created: data.created, model: data.model };
-    this.hasRole ||= hasContent(asObject(objectsOf(data.choices)[0]?.delta)?.role);
-  }
-
-  begin(): Rewrite {
-    const { identity } = this;
-    let { hasRole } = this;
-    return (data, text, joined) => {
-      if (!joined) return '';
-      const [choice] = objectsOf(data.choices);
-      if (!choice && text === '') return writeEvent({ ...data, ...identity });
-      const ends = hasContent(choice?.finish_reason) || hasContent(data.usage);
-      if (typeof choice?.text === 'string' && !choice.delta) {
-        return text !== '' || ends ? writeEvent({ ...data, ...identity, choices: [{ ...choice, text }] }) : '';
-      }
-
-      const delta: JsonObject = { ...asObject(choice?.delta), role: undefined, content: asText(text) };
-      for (const key of DROPPED) delta[key] = undefined;
-      if (!ends && !hasContent(delta)) return '';
-      if (!hasRole) delta.role = 'assistant';
-      hasRole = true;
-      // Perplexity repeats its text so far in `message`.
-      const spliced = { index: 0, finish_reason: null, ...choice, delta, message: undefined };
-      return writeEvent({ ...data, ...identity, choices: [spliced] });
-    };
-  }
 }

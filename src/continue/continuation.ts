@@ -1,19 +1,18 @@
-import { Pieces } from '../core/bytes.ts';
 import { gatewayError, type ApiError } from '../core/errors.ts';
 import type { WireName } from '../core/record.ts';
 import type { Settings, Upstream } from '../core/settings.ts';
 import type { JsonBody } from '../json/body.ts';
-import type { JsonObject } from '../json/value.ts';
 import type { Call } from '../wires/call.ts';
 import type { Wire } from '../wires/wire.ts';
 import { chatContinuing } from './chat.ts';
-import type { Continuing, Splicer } from './extend.ts';
+import { splitLast, type Continuing } from './extend.ts';
 import { geminiContinuing } from './gemini.ts';
 import { Joiner } from './joiner.ts';
 import { messagesContinuing } from './messages.ts';
 import type { Expectation, Progress } from './progress.ts';
 import { responsesContinuing } from './responses.ts';
 import { Seam } from './seam.ts';
+import type { Transcript } from './transcript.ts';
 
 const BY_WIRE: Readonly<Partial<Record<WireName, Continuing>>> = {
   chat: chatContinuing,
@@ -25,22 +24,6 @@ const BY_WIRE: Readonly<Partial<Record<WireName, Continuing>>> = {
 export const CONTINUE_MODES = ['always', 'never', 'from-last'] as const;
 export type ContinueMode = (typeof CONTINUE_MODES)[number];
 
-/** What a client has been sent of one answer. It is kept only while that answer could still be continued. */
-export class Transcript {
-  readonly text = new Pieces();
-  readonly splicer: Splicer;
-
-  constructor(splicer: Splicer) {
-    this.splicer = splicer;
-  }
-
-  /** See `Splicer.observe`. */
-  observe(data: JsonObject | undefined, text: string): void {
-    if (text !== '') this.text.add(text);
-    this.splicer.observe(data, text);
-  }
-}
-
 /** An exchange's leave to ask for the rest of a cut answer, and the request that does so. */
 export class Continuation {
   private readonly wire: Wire;
@@ -51,18 +34,13 @@ export class Continuation {
   private readonly below: number;
   private timesLeft: number;
 
-  private constructor(
-    wire: Wire,
-    continuing: Continuing,
-    start: { body: JsonBody; partial: string },
-    limits: { below: number; times: number },
-  ) {
+  private constructor(wire: Wire, continuing: Continuing, body: JsonBody, prior: string, below: number, times: number) {
     this.wire = wire;
     this.continuing = continuing;
-    this.body = start.body;
-    this.prior = start.partial;
-    this.below = limits.below;
-    this.timesLeft = limits.times;
+    this.body = body;
+    this.prior = prior;
+    this.below = below;
+    this.timesLeft = times;
   }
 
   /** Gives nothing for a request that is not to be continued, and an error if `from-last` can't be obeyed. */
@@ -77,15 +55,15 @@ export class Continuation {
     if (!body || !continuing?.allows(body) || wire.generation?.requests.isStructured(body)) {
       return mode === 'from-last' ? refusal('a stream request for one choice of plain text') : undefined;
     }
-    const start = mode === 'from-last' ? continuing.splitLast(body) : { body, partial: '' };
+    const start = mode === 'from-last' ? splitLast(body, continuing.turns) : { body, partial: '' };
     if (!start) return refusal("the partial answer, as text, in the conversation's last turn");
     const below = mode === 'always' ? Infinity : settings.below;
     const times = mode === 'from-last' && !settings.enabled ? 0 : settings.times;
-    return new Continuation(wire, continuing, start, { below, times });
+    return new Continuation(wire, continuing, start.body, start.partial, below, times);
   }
 
   newTranscript(): Transcript {
-    return new Transcript(this.continuing.splicer());
+    return new this.continuing.Transcript();
   }
 
   /** Whether a cut could still be continued. Once false, it stays so. */
@@ -105,7 +83,7 @@ export class Continuation {
       partial === '' ? undefined : this.continuing.extend(this.body, partial, upstream.continueWith, spentTokens);
     if (partial !== '' && !extension) return undefined;
     const seam = extension && new Seam(extension.answer, extension.seam);
-    return { body: extension?.body ?? this.body, joiner: new Joiner(this.wire, upstream, sent.splicer.begin(), seam) };
+    return { body: extension?.body ?? this.body, joiner: new Joiner(this.wire, upstream, sent.begin(), seam) };
   }
 }
 

@@ -1,9 +1,9 @@
 // What the wires share in asking for the rest of a cut answer.
-import type { ByteString } from '../core/bytes.ts';
 import type { ContinueForm } from '../core/settings.ts';
 import { JsonBody, JsonList } from '../json/body.ts';
 import { asCount, asObject, asText, hasContent, objectsOf, type JsonObject } from '../json/value.ts';
 import { TextEnding, wholeCharacters } from './anchor.ts';
+import type { Transcript } from './transcript.ts';
 
 /** How a wire asks for the rest of a cut answer, and makes two answers read as one. */
 export interface Continuing {
@@ -14,9 +14,8 @@ export interface Continuing {
    * A wire that lacks the form uses the nearest one it has. Gives nothing if the conversation can't be extended.
    */
   extend(body: JsonBody, partial: string, form: ContinueForm, spentTokens: number): Extension | undefined;
-  /** For `from-last`: the closing assistant turn's text, and the request without that turn. */
-  splitLast(body: JsonBody): { partial: string; body: JsonBody } | undefined;
-  splicer(): Splicer;
+  turns: TurnFormat;
+  Transcript: new () => Transcript;
 }
 
 export interface Extension {
@@ -31,26 +30,6 @@ export interface Extension {
  * text less its trailing white space.
  */
 export type SeamKind = 'repeat' | 'prefill' | 'trimmed_prefill';
-
-/** Follows what one client has been sent, so that it can put another answer's events in the same terms. */
-export interface Splicer {
-  /**
-   * Told of each event that goes to the client, rewritten ones too, with its answer text. A run of plain deltas
-   * comes without `data`, and then the last of them once more, with `data` and no text.
-   */
-  observe(data: JsonObject | undefined, text: string): void;
-  /** Whether the stream stands where more text can follow: not in a thinking block, not after its text has closed. */
-  readonly canContinue: boolean;
-  /** Starts on another answer. With nothing observed yet (`from-last`), that answer's preamble goes out at the join. */
-  begin(): Rewrite;
-}
-
-/**
- * Turns one event of the second answer into what the client gets, which may be nothing. `text` replaces the
- * event's own text, and may be non-empty on any event. `joined` says that the seam has been found. Reasoning is
- * dropped. Errors, and end markers that are not JSON, are the caller's business.
- */
-export type Rewrite = (data: JsonObject, text: string, joined: boolean) => ByteString;
 
 /** How a wire writes a conversation. */
 export interface TurnFormat {
@@ -123,7 +102,8 @@ export function appendPartial(
   return { body: body.setRaw(format.turnsKey, turns.extended(added, last?.chunks)), seam, answer };
 }
 
-export function splitLast(body: JsonBody, format: TurnFormat): ReturnType<Continuing['splitLast']> {
+/** For `from-last`: the closing assistant turn's text, and the request without that turn. */
+export function splitLast(body: JsonBody, format: TurnFormat): { partial: string; body: JsonBody } | undefined {
   const turns = JsonList.scan(body.raw(format.turnsKey) ?? []);
   const partial = turns && asText(closingAnswer(turns, format)?.text);
   return turns && partial ? { partial, body: body.setRaw(format.turnsKey, turns.withoutLast()) } : undefined;

@@ -1,15 +1,8 @@
 import { asObject, asText, hasContent, objectsOf, type JsonObject } from '../json/value.ts';
 import { writeEvent } from '../sse/fields.ts';
 import { candidateCount, configOf } from '../wires/gemini/index.ts';
-import {
-  appendPartial,
-  lowerLimit,
-  splitLast,
-  type Continuing,
-  type Rewrite,
-  type Splicer,
-  type TurnFormat,
-} from './extend.ts';
+import { appendPartial, lowerLimit, type Continuing, type TurnFormat } from './extend.ts';
+import { Transcript } from './transcript.ts';
 
 const TURNS: TurnFormat = {
   turnsKey: 'contents',
@@ -17,6 +10,40 @@ const TURNS: TurnFormat = {
   assistantRole: 'model',
   turn: (role, text) => ({ role, parts: [{ text }] }),
 };
+
+class GeminiTranscript extends Transcript {
+  readonly canContinue = true;
+  /** What names the answer in every event. */
+  private identity: JsonObject | undefined;
+
+  protected follow(data: JsonObject | undefined): void {
+    if (this.identity || !data || !asText(data.responseId)) return;
+    this.identity = { responseId: data.responseId, modelVersion: data.modelVersion };
+  }
+
+  protected splice(data: JsonObject, text: string, joined: boolean): void {
+    if (!joined) return;
+    const [candidate] = objectsOf(data.candidates);
+    if (!candidate && text === '') return this.emit({ ...data, ...this.identity });
+
+    const given = objectsOf(asObject(candidate?.content)?.parts).filter((part) => part.thought !== true);
+    // A signature rides on a text part, often an empty one.
+    const said = { ...given.findLast((part) => part.text !== undefined), text };
+    const parts = [said, ...given.filter((part) => part.text === undefined)].filter((part) => hasContent(part));
+    if (parts.length === 0 && !candidate?.finishReason) return;
+    const grounding = asObject(candidate?.groundingMetadata);
+    const spliced = {
+      ...candidate,
+      content: { role: 'model', parts: parts.length > 0 ? parts : [said] },
+      // The offsets in these two count from the start of the second answer.
+      citationMetadata: undefined,
+      groundingMetadata: grounding && { ...grounding, groundingSupports: undefined },
+    };
+    this.emit({ ...data, ...this.identity, candidates: [spliced] });
+  }
+
+  protected override write = (data: JsonObject) => writeEvent(data, undefined, '\r\n');
+}
 
 export const geminiContinuing: Continuing = {
   allows(body) {
@@ -36,45 +63,6 @@ export const geminiContinuing: Continuing = {
     return appendPartial(limited, TURNS, partial, { prefill: form !== 'prompt' });
   },
 
-  splitLast: (body) => splitLast(body, TURNS),
-  splicer: () => new GeminiSplicer(),
+  turns: TURNS,
+  Transcript: GeminiTranscript,
 };
-
-class GeminiSplicer implements Splicer {
-  readonly canContinue = true;
-  /** What names the answer in every event. */
-  private identity: JsonObject | undefined;
-
-  observe(data: JsonObject | undefined): void {
-    if (this.identity || !data || !asText(data.responseId)) return;
-    this.identity = { responseId: data.responseId, modelVersion: data.modelVersion };
-  }
-
-  begin(): Rewrite {
-    const { identity } = this;
-    return (data, text, joined) => {
-      if (!joined) return '';
-      const [candidate] = objectsOf(data.candidates);
-      if (!candidate && text === '') return write({ ...data, ...identity });
-
-      const given = objectsOf(asObject(candidate?.content)?.parts).filter((part) => part.thought !== true);
-      // A signature rides on a text part, often an empty one.
-      const said = { ...given.findLast((part) => part.text !== undefined), text };
-      const parts = [said, ...given.filter((part) => part.text === undefined)].filter((part) => hasContent(part));
-      if (parts.length === 0 && !candidate?.finishReason) return '';
-      const grounding = asObject(candidate?.groundingMetadata);
-      const spliced = {
-        ...candidate,
-        content: { role: 'model', parts: parts.length > 0 ? parts : [said] },
-        // The offsets in these two count from the start of the second answer.
-        citationMetadata: undefined,
-        groundingMetadata: grounding && { ...grounding, groundingSupports: undefined },
-      };
-      return write({ ...data, ...identity, candidates: [spliced] });
-    };
-  }
-}
-
-function write(data: JsonObject): string {
-  return writeEvent(data, undefined, '\r\n');
-}

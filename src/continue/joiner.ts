@@ -6,8 +6,8 @@ import { Framer } from '../sse/framer.ts';
 import { closedIfWhole, readBlock } from '../wires/reader.ts';
 import { capturedText, knownShape, type Shape } from '../wires/shapes.ts';
 import type { Reading, StreamReader, Wire } from '../wires/wire.ts';
-import type { Rewrite } from './extend.ts';
 import type { Seam } from './seam.ts';
+import type { Rewrite } from './transcript.ts';
 
 /** Turns a second answer's stream into the events that carry on the first. */
 export class Joiner {

@@ -1,16 +1,89 @@
-import type { ByteString } from '../core/bytes.ts';
 import { asCount, asObject, asText, type Json, type JsonObject } from '../json/value.ts';
-import { writeEvent } from '../sse/fields.ts';
-import {
-  aboveThinkingBudget,
-  appendPartial,
-  lowerLimit,
-  MESSAGE_TURNS,
-  splitLast,
-  type Continuing,
-  type Rewrite,
-  type Splicer,
-} from './extend.ts';
+import { aboveThinkingBudget, appendPartial, lowerLimit, MESSAGE_TURNS, type Continuing } from './extend.ts';
+import { Transcript, type Rewrite } from './transcript.ts';
+
+class MessagesTranscript extends Transcript {
+  private started = false;
+  private nextIndex = 0;
+  /** The index of the text block that is open. */
+  private openText: number | undefined;
+  private inOtherBlock = false;
+  /** What becomes of each block of the second answer: it is left out, flows into the open text, or gets an index. */
+  private readonly fates = new Map<Json | undefined, 'dropped' | 'merged' | number>();
+  /** A block of the second answer has had its turn, so later text blocks stay apart. */
+  private hasMerged = false;
+  /** The second answer's own start, for a client that has had none. */
+  private start: JsonObject | undefined;
+
+  get canContinue(): boolean {
+    return !this.inOtherBlock && (this.openText !== undefined || this.text.length === 0);
+  }
+
+  override begin(): Rewrite {
+    this.fates.clear();
+    this.hasMerged = false;
+    return super.begin();
+  }
+
+  protected follow(data: JsonObject | undefined): void {
+    if (data?.type === 'message_start') {
+      this.started = true;
+    } else if (data?.type === 'content_block_start') {
+      const index = asCount(data.index) ?? this.nextIndex;
+      this.inOtherBlock = asObject(data.content_block)?.type !== 'text';
+      this.openText = this.inOtherBlock ? undefined : index;
+      this.nextIndex = index + 1;
+    } else if (data?.type === 'content_block_stop') {
+      this.inOtherBlock = false;
+      this.openText = undefined;
+    }
+  }
+
+  protected splice(data: JsonObject, text: string, joined: boolean): void {
+    const { type, index } = data;
+    const delta = asObject(data.delta);
+    if (type === 'message_start') this.start = data;
+    if (type === 'content_block_start') this.fates.set(index, this.fateOf(data, joined));
+    if (!joined) return;
+
+    const fate = this.fates.get(index);
+    const isOwnText = typeof fate === 'number' && asText((delta ?? asObject(data.content_block))?.text) !== undefined;
+    if (!isOwnText && text !== '') this.addToText({ type: 'text_delta', text });
+    if (type === 'message_start' || type === 'ping' || fate === 'dropped') return;
+    if (type === 'message_delta' || type === 'message_stop' || (type === 'content_block_start' && fate !== 'merged')) {
+      // Only what follows the text closes it, so a cut before that leaves the block open, as a cut should.
+      if (this.openText !== undefined) this.emit({ type: 'content_block_stop', index: this.openText });
+      if (index !== undefined) this.fates.set(index, this.nextIndex);
+    }
+    if (index === undefined || typeof fate === 'number') {
+      this.emit({ ...data, index: this.fates.get(index), ...(isOwnText && delta && { delta: { ...delta, text } }) });
+    } else if (delta?.type === 'citations_delta') {
+      this.addToText(delta);
+    }
+  }
+
+  protected override emit(data: JsonObject): void {
+    if (!this.started && this.start) super.emit(this.start);
+    super.emit(data);
+  }
+
+  /** A block that is passed on gets its index later, after any text that was waiting. */
+  private fateOf(data: JsonObject, joined: boolean): 'dropped' | 'merged' | number {
+    const type = asObject(data.content_block)?.type;
+    if (type === 'thinking' || type === 'redacted_thinking') return 'dropped';
+    const merges = type === 'text' && (!joined || !this.hasMerged);
+    this.hasMerged = true;
+    if (merges) return 'merged';
+    return joined ? -1 : 'dropped';
+  }
+
+  private addToText(delta: JsonObject): void {
+    if (this.openText === undefined) {
+      this.emit({ type: 'content_block_start', index: this.nextIndex, content_block: { type: 'text', text: '' } });
+    }
+    this.emit({ type: 'content_block_delta', index: this.openText, delta });
+  }
+}
 
 export const messagesContinuing: Continuing = {
   allows: () => true,
@@ -24,133 +97,6 @@ export const messagesContinuing: Continuing = {
     );
   },
 
-  splitLast: (body) => splitLast(body, MESSAGE_TURNS),
-  splicer: () => new MessagesSplicer(),
+  turns: MESSAGE_TURNS,
+  Transcript: MessagesTranscript,
 };
-
-/** Where the client's message stands. */
-interface Position {
-  started: boolean;
-  nextIndex: number;
-  /** The index of the text block that is open. */
-  openText: number | undefined;
-}
-
-class MessagesSplicer implements Splicer {
-  private readonly position: Position = { started: false, nextIndex: 0, openText: undefined };
-  private inOtherBlock = false;
-  private hasText = false;
-
-  get canContinue(): boolean {
-    return !this.inOtherBlock && (this.position.openText !== undefined || !this.hasText);
-  }
-
-  observe(data: JsonObject | undefined, text: string): void {
-    const { position } = this;
-    if (text !== '') this.hasText = true;
-    if (data?.type === 'message_start') {
-      position.started = true;
-    } else if (data?.type === 'content_block_start') {
-      const index = asCount(data.index) ?? position.nextIndex;
-      this.inOtherBlock = asObject(data.content_block)?.type !== 'text';
-      position.openText = this.inOtherBlock ? undefined : index;
-      position.nextIndex = index + 1;
-    } else if (data?.type === 'content_block_stop') {
-      this.inOtherBlock = false;
-      position.openText = undefined;
-    }
-  }
-
-  begin(): Rewrite {
-    const splice = new Splice(this.position);
-    return (data, text, joined) => splice.rewrite(data, text, joined);
-  }
-}
-
-/** What becomes of a block of the second answer: it is left out, flows into the open text block, or gets an index. */
-type Fate = 'dropped' | 'merged' | number;
-
-class Splice {
-  private readonly position: Position;
-  private readonly fates = new Map<Json | undefined, Fate>();
-  /** The second answer's own start, for a client that has had none. */
-  private start: ByteString = '';
-  /** A block of the second answer has had its turn, so later text blocks stay apart. */
-  private hasMerged = false;
-
-  constructor(position: Position) {
-    this.position = { ...position };
-  }
-
-  rewrite(data: JsonObject, text: string, joined: boolean): ByteString {
-    if (data.type === 'message_start' && !this.position.started) this.start = write(data);
-    if (data.type === 'content_block_start') this.fates.set(data.index, this.fateOf(data, joined));
-    if (!joined) return '';
-
-    const fate = this.fates.get(data.index);
-    const isOwnText = typeof fate === 'number' && textOf(data) !== undefined;
-    const events = isOwnText ? this.pass(saying(data, text), fate) : this.say(text) + this.pass(data, fate);
-    if (events === '') return '';
-    const { start } = this;
-    this.start = '';
-    return start + events;
-  }
-
-  /** A block that is passed on gets its index in `pass`, after any text that was waiting. */
-  private fateOf(data: JsonObject, joined: boolean): Fate {
-    const type = asObject(data.content_block)?.type;
-    if (type === 'thinking' || type === 'redacted_thinking') return 'dropped';
-    const merges = type === 'text' && (!joined || !this.hasMerged);
-    this.hasMerged = true;
-    if (merges) return 'merged';
-    return joined ? -1 : 'dropped';
-  }
-
-  private pass(data: JsonObject, fate: Fate | undefined): ByteString {
-    if (data.type === 'message_start' || data.type === 'ping' || fate === 'dropped') return '';
-    if (data.type === 'message_delta' || data.type === 'message_stop') return this.closeText() + write(data);
-    if (data.index === undefined) return write(data);
-    if (typeof fate !== 'number') {
-      const isCitation = data.type === 'content_block_delta' && asObject(data.delta)?.type === 'citations_delta';
-      return isCitation ? this.openText() + write({ ...data, index: this.position.openText }) : '';
-    }
-    if (data.type !== 'content_block_start') return write({ ...data, index: fate });
-    const index = this.position.nextIndex++;
-    this.fates.set(data.index, index);
-    return this.closeText() + write({ ...data, index });
-  }
-
-  private say(text: string): ByteString {
-    if (text === '') return '';
-    const opening = this.openText();
-    const delta = { type: 'text_delta', text };
-    return opening + write({ type: 'content_block_delta', index: this.position.openText, delta });
-  }
-
-  private openText(): ByteString {
-    if (this.position.openText !== undefined) return '';
-    const index = this.position.nextIndex++;
-    this.position.openText = index;
-    return write({ type: 'content_block_start', index, content_block: { type: 'text', text: '' } });
-  }
-
-  /** Only what follows the text closes it, so a cut before that leaves the block open, as a cut should. */
-  private closeText(): ByteString {
-    const index = this.position.openText;
-    this.position.openText = undefined;
-    return index === undefined ? '' : write({ type: 'content_block_stop', index });
-  }
-}
-
-function textOf(data: JsonObject): string | undefined {
-  return asText(asObject(data.delta ?? data.content_block)?.text);
-}
-
-function saying(data: JsonObject, text: string): JsonObject {
-  const delta = asObject(data.delta);
-  return delta ? { ...data, delta: { ...delta, text } } : data;
-}
-
-function write(data: JsonObject): ByteString {
-  return writeEvent(data, asText(data.type));
-}

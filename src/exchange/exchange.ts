@@ -435,7 +435,7 @@ export class Exchange {
     if (!answer || !this.plan.continuation?.isOpen(answer.progress, this.expected())) return false;
     if (answer.error && !(attempt.stoppedAtError && answer.canWithholdError)) return false;
     answer.settle();
-    return !answer.reader.hasFinish && answer.transcript?.splicer.canContinue === true;
+    return !answer.reader.hasFinish && answer.transcript?.canContinue === true;
   }
 
   // Endings.

@@ -1,6 +1,7 @@
 import { describe, expect, test } from 'vitest';
 import { JsonBody } from '../../src/json/body.ts';
 import { chatContinuing as chat } from '../../src/continue/chat.ts';
+import { splitLast } from '../../src/continue/extend.ts';
 import { geminiContinuing as gemini } from '../../src/continue/gemini.ts';
 import { messagesContinuing as messages } from '../../src/continue/messages.ts';
 import { responsesContinuing as responses } from '../../src/continue/responses.ts';
@@ -141,7 +142,7 @@ describe('the closing turn', () => {
       { type: 'text', text: 'Once ' },
       { type: 'text', text: 'upon' },
     ];
-    const { partial, body } = messages.splitLast(bodyOf({ messages: [USER, assistant(blocks)], model: 'm' }));
+    const { partial, body } = splitLast(bodyOf({ messages: [USER, assistant(blocks)], model: 'm' }), messages.turns);
     expect([partial, JSON.parse(textOf(body))]).toEqual(['Once upon', { messages: [USER], model: 'm' }]);
   });
 
@@ -161,6 +162,6 @@ describe('the closing turn', () => {
     ],
     ['no list'],
   ])('of %j is no partial answer', (turns) => {
-    expect(chat.splitLast(bodyOf({ messages: turns }))).toBeUndefined();
+    expect(splitLast(bodyOf({ messages: turns }), chat.turns)).toBeUndefined();
   });
 });
