@@ -37,7 +37,7 @@ timeouts: # each may be off
 retry:
   attempts: 3 # upstream requests for one client request
   max_wait: 5s # a longer Retry-After is passed to the client
-  blank: true # ask once more after a normal stop with no output
+  blank: true # ask once more after an empty answer that was not paid for; always: after any
 
 rules: [] # what to do about an error, ahead of the built-in rules; see the upstream below
 
@@ -54,6 +54,7 @@ resume: # for requests that send x-streamward-resume
 limits:
   body: 64MiB
   event: 64MiB
+  repeat: off # end an answer that repeats one passage for this many bytes
   streams: 10000
   buffered: 1GiB # all bytes held, over all requests
 

@@ -12,10 +12,11 @@ import { capturedText, knownShape, learnShape, type Shape } from '../wires/shape
 import { numberedAfter } from '../wires/stated-error.ts';
 import { hasOutsideEffect } from '../wires/tools.ts';
 import type { ReaderOptions, Reading, StreamEnd, StreamReader, Wire } from '../wires/wire.ts';
+import { Repeats } from './repeats.ts';
 import { errorInFinish, errorInText, mayBecomeError } from './ruling.ts';
 
 /** Why reading stopped. An `early_marker` came with no finish before it, or after an error. */
-export type Stop = 'error' | 'early_marker' | 'too_large';
+export type Stop = 'error' | 'early_marker' | 'too_large' | 'loop';
 
 /** What depends on the upstream, and so changes when another continues the answer. */
 export interface AnswerSource {
@@ -30,6 +31,7 @@ export interface AnswerOptions extends AnswerSource, ReaderOptions {
   wire: Wire;
   quirks: Quirks;
   maxEventBytes: number;
+  maxRepeatBytes: number;
   /** Open at the first event, preamble or not. */
   opensAtOnce: boolean;
   transcript: Transcript | undefined;
@@ -38,6 +40,8 @@ export interface AnswerOptions extends AnswerSource, ReaderOptions {
 /** A stream whose events fit no known shape stops offering new ones, which are costly to compile. */
 const SHAPES_PER_STREAM = 8;
 const MAX_PREAMBLE_EVENTS = 100_000;
+/** Relays also keep a stream alive with spaces of no width. */
+const VISIBLE = /[^\s\u200b]/;
 
 /**
  * An answer as its client sees it. Bytes go in and whole events come out, unchanged. Reading stops at any event that
@@ -53,6 +57,12 @@ export class AnswerStream {
   outputs = 0;
   dataEvents = 0;
   unparsed = 0;
+  /** Goes up with output that is more than white space. */
+  advances = 0;
+  /** The model has begun to think, though it may have shown nothing yet. */
+  hasThought = false;
+  /** Which limit on loops the answer has passed. */
+  loop: 'white_space' | 'repeat' | undefined;
   /** The last event was a piece of text or of tool arguments, and the next should follow soon. */
   isMidOutput = false;
   /** The provider has run a tool that must not run twice. */
@@ -66,14 +76,20 @@ export class AnswerStream {
   private readonly options: AnswerOptions;
   private framer = new Framer();
   private readonly ready = new Pieces();
-  /** The events from the first tool call on, while they wait for the finish; see `Quirks.runsCallsEarly`. */
+  /**
+   * Events that wait for a finish that counts: those from a stop inside a tool call on, and under
+   * `Quirks.runsCallsEarly` all from the first call on.
+   */
   private calls: Pieces | undefined;
+  private readonly repeats: Repeats | undefined;
   private preambleEvents = 0;
   /** The text so far, while a `text` rule could still match it. */
   private opening: string | undefined;
   private heldMarker: ByteString | undefined;
   private heldError: { block: ByteString; reading: Reading; overtakenBy?: ByteString } | undefined;
   private shape: Shape | undefined;
+  /** What the events of that shape are. */
+  private shaped: Reading | undefined;
   private shapesLeft = SHAPES_PER_STREAM;
   /** The last event that was matched by shape and so not parsed. */
   private skipped: ByteString | undefined;
@@ -82,14 +98,14 @@ export class AnswerStream {
     this.options = options;
     this.transcript = options.transcript;
     this.reader = options.wire.reader(options);
+    if (options.maxRepeatBytes < Infinity) this.repeats = new Repeats(options.maxRepeatBytes);
     if (mayBecomeError(options.rules, '')) this.opening = '';
   }
 
   /** A transcript's text takes up to two bytes a character. */
   get heldBytes(): number {
-    return (
-      this.ready.length + (this.calls?.length ?? 0) + this.framer.tailLength + 2 * (this.transcript?.text.length ?? 0)
-    );
+    const events = this.ready.length + (this.calls?.length ?? 0) + this.framer.tailLength;
+    return events + (this.repeats?.heldBytes ?? 0) + 2 * (this.transcript?.text.length ?? 0);
   }
 
   /** An event has begun to arrive, and has not been read. */
@@ -114,6 +130,7 @@ export class AnswerStream {
     for (;;) {
       const run = this.shape && framer.takeRun(this.shape.pattern, maxEventBytes);
       if (run) this.skip(run);
+      if (this.loop && !this.error) return 'loop';
       const block = framer.next();
       if (block === undefined) return framer.tailLength > maxEventBytes ? 'too_large' : undefined;
       if (block.length > maxEventBytes) return 'too_large';
@@ -129,13 +146,14 @@ export class AnswerStream {
 
   /**
    * No more bytes will come for the unfinished tail. If its data is whole it is closed, ready for `advance`.
-   * Says whether half an event was dropped.
+   * Says what was dropped, if that was more than a comment.
    */
-  closeTail(): boolean {
+  closeTail(): 'data' | 'start' | undefined {
     const tail = this.framer.takeTail();
     const closed = closedIfWhole(tail);
     this.push(closed);
-    return closed === '' && tail.includes('{');
+    if (closed !== '') return undefined;
+    return tail.includes('{') ? 'data' : /^[^:\s]/m.test(tail) ? 'start' : undefined;
   }
 
   /** Passes the unfinished tail as it is, for a body that ended properly in a protocol we don't know. */
@@ -195,10 +213,34 @@ export class AnswerStream {
     (this.calls ?? this.ready).add(bytes);
     this.outputs += count;
     this.dataEvents += count;
-    if (captured === '') return;
-    const text = capturedText(captured);
+    const text = captured && capturedText(captured);
+    this.noteWords(text || undefined);
+    if (this.shaped?.calls) {
+      this.reader.toolArguments?.extend(text);
+      if (this.reader.toolArguments?.loops) this.loop = 'white_space';
+    }
+    if (!this.shaped?.text) return;
     this.progress.add(text);
     this.transcript?.observe(undefined, text);
+  }
+
+  /** `words` is absent for output that has none, such as an image. */
+  private noteWords(words: string | undefined): void {
+    if (words === undefined || VISIBLE.test(words)) this.advances++;
+    if (!this.repeats || words === undefined) return;
+    this.repeats.add(words);
+    if (this.repeats.found) this.loop = 'repeat';
+  }
+
+  private followCalls({ output, role, calls, finishes }: Reading): void {
+    const { reader } = this;
+    for (const piece of calls ?? []) reader.toolArguments?.add(piece);
+    if (calls && reader.toolArguments?.loops) this.loop = 'white_space';
+    if (this.error) return;
+    if (this.options.quirks.runsCallsEarly && (output === 'tool' || this.calls)) this.calls ??= new Pieces();
+    // Some upstreams mark every chunk as finished, so a stop inside a call is wrong only if no output follows it.
+    else if (output !== 'none' && role === undefined) this.releaseCalls();
+    if (finishes && reader.stoppedInsideCall) this.calls ??= new Pieces();
   }
 
   private read(block: ByteString): Stop | undefined {
@@ -216,16 +258,19 @@ export class AnswerStream {
       return 'error';
     }
     const { output, role, plain } = reading;
-    const { wire, quirks } = this.options;
-    if (output === 'tool' && quirks.runsCallsEarly && !this.error) this.calls ??= new Pieces();
+    const { wire } = this.options;
+    this.followCalls(reading);
     this.pass(block, reading);
-    this.releaseCalls();
+    if (this.calls && this.reader.finished) this.releaseCalls();
+    if (reading.thinks) this.hasThought = true;
     if (role !== 'ping')
       this.isMidOutput =
-        output === 'text' || (output === 'tool' && wire.streamsArguments === true && plain !== undefined);
+        output === 'text' ||
+        (output === 'tool' && wire.streamsArguments === true && (plain ?? reading.piece) !== undefined);
     if (data && (output === 'tool' || output === 'other')) this.hasOutsideEffect ||= hasOutsideEffect(data);
     if (data) this.transcript?.observe(data, reading.text);
-    if (data && reading.plain && this.opening === undefined) this.shape = this.shapeOf(block, data, reading.plain);
+    if (data && reading.plain && this.opening === undefined)
+      this.shape = this.shapeOf(block, data, (this.shaped = reading));
 
     this.opened ||=
       (this.outputs > 0 && this.opening === undefined) || (this.options.opensAtOnce && reading.role !== 'ping');
@@ -263,12 +308,12 @@ export class AnswerStream {
   }
 
   private releaseCalls(): void {
-    if (!this.calls || !this.reader.finished) return;
+    if (!this.calls) return;
     this.ready.add(this.calls.take());
     this.calls = undefined;
   }
 
-  private pass(block: ByteString, { output, text, role, error, missed }: Reading): void {
+  private pass(block: ByteString, { output, text, piece, role, error, missed }: Reading): void {
     // A model's output is never edited: a dummy key such as `ollama` is also a word.
     const isAnswer = error === undefined && output !== 'none' && role === undefined;
     const repeatsAnswer = error === undefined && output === 'none' && role === undefined && this.outputs > 0;
@@ -280,16 +325,17 @@ export class AnswerStream {
     if (role === 'unparsed') this.unparsed++;
     if (output === 'none') return;
     this.outputs++;
+    this.noteWords(text === '' ? piece : text + (piece ?? ''));
     this.progress.lastOutput = output;
     this.progress.plainText &&= output === 'text' || output === 'reasoning';
     this.progress.add(text);
   }
 
-  private shapeOf(block: ByteString, data: JsonObject, textPath: NonNullable<Reading['plain']>): Shape | undefined {
+  private shapeOf(block: ByteString, data: JsonObject, reading: Reading): Shape | undefined {
     if (this.shapesLeft === 0) return undefined;
     const known = knownShape(this.options.wire, block, data);
     if (known) return known;
     this.shapesLeft--;
-    return learnShape(this.options.wire, block, data, textPath);
+    return learnShape(this.options.wire, block, data, reading);
   }
 }

@@ -32,8 +32,13 @@ export interface AttemptPlan {
 /** More is kept than is logged, so that a key at the sample's end is still whole when it is redacted. */
 const SAMPLE_BYTES = 4096;
 const REQUEST_ID_HEADERS = ['x-request-id', 'request-id', 'apim-request-id', 'x-amzn-requestid'];
-const NO_FINISH =
-  'the upstream sent its end marker with no finish reason; if it never sends one, set finish_reason: optional for it';
+const IF_NEVER = 'if it never sends one, set finish_reason: optional for it';
+const NO_FINISH = `the upstream sent its end marker with no finish reason; ${IF_NEVER}`;
+const INSIDE_CALL = "the upstream stopped before the end of a tool call's arguments";
+const LOOPS = {
+  white_space: "a tool call's arguments go on in white space",
+  repeat: 'the answer repeats one passage (limits.repeat)',
+};
 
 /**
  * One call to one upstream. It is told what the network and the clock do. In return it has bytes for the client, and
@@ -70,7 +75,8 @@ export class Attempt {
   private transcript: Transcript | undefined;
   private folded: Verdict | undefined;
   private bodyOver = false;
-  private tooLarge = false;
+  /** Reading stopped at a limit. */
+  private stoppedEarly = false;
 
   constructor(plan: AttemptPlan, now: number) {
     const { upstream, hideUsage } = plan.outgoing;
@@ -167,7 +173,7 @@ export class Attempt {
     if (answer?.error) return judgeErrorEvent(this.upstream, answer.error);
     if (!answer?.opened || !answer.reader.finished || answer.reader.provisional) return undefined;
     // What follows a finish may be more of the answer, unless only usage and the end marker can still come.
-    const hasUnread = this.tooLarge || answer.isInsideEvent;
+    const hasUnread = this.stoppedEarly || answer.isInsideEvent;
     return hasUnread && !answer.reader.closing ? undefined : this.wholeStream(answer);
   }
 
@@ -210,6 +216,7 @@ export class Attempt {
       rules: source.rules,
       hideUsage: source.hideUsage,
       maxEventBytes: this.settings.limits.event,
+      maxRepeatBytes: this.settings.limits.repeat,
       opensAtOnce: call.background,
       transcript,
     }));
@@ -235,21 +242,25 @@ export class Attempt {
 
   private advance(now: number): void {
     const answer = this.answerStream();
-    const { outputs, opened, reader } = answer;
+    const { outputs, advances, opened, reader } = answer;
     const stop = answer.advance();
-    if (answer.opened && (answer.outputs > outputs || !opened)) this.noteOutput(now);
+    const hasAdvanced = this.gaveOutput ? answer.advances > advances : answer.outputs > outputs;
+    if (answer.opened && (hasAdvanced || !opened)) this.noteOutput(now);
+    this.clocks.isAtWork ||= answer.hasThought;
     if (stop) return this.stopAt(stop, answer);
     this.clocks.limitsGap = this.gaveOutput && answer.isMidOutput && !reader.finished;
     const isClosing = reader.closing && reader.finished;
-    this.clocks.awaitEnd(isClosing || answer.error !== undefined, now);
+    this.clocks.awaitEnd(isClosing || (reader.closing && reader.stoppedInsideCall) || answer.error !== undefined, now);
     // An answer with no output waits for its verdict, and its end marker is the last thing to wait for.
     if (isClosing && !answer.opened && reader.endMarker) this.verdict = this.wholeStream(answer);
   }
 
   private stopAt(stop: Stop, answer: AnswerStream): void {
-    this.tooLarge = stop === 'too_large';
+    this.stoppedEarly = stop === 'too_large' || stop === 'loop';
+    if (stop === 'loop') return this.fail(stop, LOOPS[answer.loop ?? 'repeat']);
     if (stop === 'too_large') return this.fail(stop, 'an event, or what came before any output, exceeds limits.event');
     this.stoppedAtError = stop === 'error';
+    if (answer.reader.stoppedInsideCall) return this.fail('unfinished_call', INSIDE_CALL);
     this.fail('no_finish', answer.outputs > 0 ? NO_FINISH : 'the stream ended with no output');
   }
 
@@ -262,16 +273,25 @@ export class Attempt {
       this.verdict = failure ?? this.wholeStream(answer);
       return;
     }
-    const endsInsideEvent = answer.closeTail();
+    const dropped = answer.closeTail();
     this.readEvents(this.joiner?.closeTail() ?? '', now);
     if (answer.error) this.verdict = this.provenVerdict();
     if (this.verdict) return;
-    const { finished, provisional, closing } = answer.reader;
-    const isCut = !finished || (endsInsideEvent ? !closing : provisional && failure !== undefined);
-    const what = answer.opened ? 'before the answer was finished' : 'with no output';
-    this.verdict = isCut
-      ? (failure ?? foundFailure('disconnect', `the upstream closed the stream ${what}`, answer.opened))
-      : this.wholeStream(answer);
+    const { reader } = answer;
+    const isClean = !failure && !dropped;
+    // A joiner may still hold text, which only a finish or an end marker releases.
+    if (isClean && !this.joiner) reader.noteCleanEnd?.();
+    const isCut =
+      !reader.finished || (dropped === 'data' ? !reader.closing : reader.provisional && failure !== undefined);
+    this.verdict = isCut ? (failure ?? this.endedEarly(answer, isClean)) : this.wholeStream(answer);
+  }
+
+  private endedEarly({ reader, opened }: AnswerStream, isClean: boolean): Failure {
+    if (reader.stoppedInsideCall) return foundFailure('unfinished_call', INSIDE_CALL, opened);
+    if (!opened) return foundFailure('disconnect', 'the upstream closed the stream with no output');
+    const mayLackFinish = isClean && reader.mayEndUnmarked && !reader.hasFinish && !this.source.finishOptional;
+    const when = mayLackFinish ? `with no finish reason; ${IF_NEVER}` : 'before the answer was finished';
+    return foundFailure('disconnect', `the upstream closed the stream ${when}`, true);
   }
 
   private wholeStream(answer: AnswerStream): Verdict {
@@ -324,6 +344,8 @@ export class Attempt {
       this.readEvents(judged.join(''), now);
       if (!this.verdict) this.endEvents(undefined, now);
       this.bodyOver = true;
+    } else if ('held' in judged && judged.held?.summary?.stoppedInsideCall) {
+      this.verdict = foundFailure('unfinished_call', INSIDE_CALL, true);
     } else {
       this.verdict = judged;
     }

@@ -54,6 +54,14 @@ export function withoutPadding(bytes: ByteString): ByteString {
   return withoutBom(bytes).replace(WHITE_SPACE, '');
 }
 
+/** Some relays end a whole JSON answer as if it were a stream. */
+export function withoutEndMarker(bytes: ByteString): ByteString {
+  const bare = bytes.trimEnd();
+  if (!bare.endsWith('[DONE]')) return bare;
+  const rest = bare.slice(0, -'[DONE]'.length).trimEnd();
+  return rest.endsWith('data:') ? rest.slice(0, -'data:'.length).trimEnd() : rest;
+}
+
 /** The most of a non-stream answer, or of an error, that is held to see how it ends. */
 const HOLD_BYTES = 1024 * 1024;
 /** Enough of an unexpected page to say what it was. */
@@ -61,6 +69,8 @@ const PAGE_BYTES = 4096;
 /** JSON on other paths may be a stream, and is held only for as long as an error takes to arrive. */
 const OTHER_JSON_HOLD = 500;
 const SPACE = 0x20;
+/** Room for the end of the JSON, and an end marker behind it. */
+const ENDING_BYTES = 64;
 
 /** One attempt's response body: what kind it is, and how much of it may be held for how long. */
 export class UpstreamBody {
@@ -72,8 +82,8 @@ export class UpstreamBody {
   private readonly held = new Pieces();
   /** The first bytes after any white space. */
   private lead: ByteString = '';
-  /** The last relayed byte that was not white space. */
-  private lastMark = 0;
+  /** The last relayed bytes, less white space at the end of each read. */
+  private ending: ByteString = '';
 
   constructor(call: Call, settings: Settings) {
     this.call = call;
@@ -98,7 +108,7 @@ export class UpstreamBody {
 
   /** A body that is ended by closing the connection looks whole wherever it is cut, but JSON has to close. */
   get endsInsideJson(): boolean {
-    return isJsonLead(this.lead) && String.fromCharCode(this.lastMark) !== (this.lead.startsWith('[') ? ']' : '}');
+    return isJsonLead(this.lead) && !withoutEndMarker(this.ending).endsWith(this.lead.startsWith('[') ? ']' : '}');
   }
 
   /** Keeps the bytes, and learns the body's kind from them if it can. */
@@ -124,6 +134,7 @@ export class UpstreamBody {
   }
 
   noteRelayed(chunk: Buffer): void {
-    this.lastMark = chunk.findLast((byte) => byte > SPACE) ?? this.lastMark;
+    const end = chunk.findLastIndex((byte) => byte > SPACE) + 1;
+    this.ending = (this.ending + chunk.toString('latin1', Math.max(0, end - ENDING_BYTES), end)).slice(-ENDING_BYTES);
   }
 }

@@ -10,7 +10,7 @@ import { isModelCall, type Call } from '../wires/call.ts';
 import { errorIn, parseErrorBody, stateError } from '../wires/stated-error.ts';
 import { openAiUsage } from '../wires/usage.ts';
 import type { AnswerSummary } from '../wires/wire.ts';
-import { isJsonLead, withoutPadding, type BodyKind } from './body.ts';
+import { isJsonLead, withoutEndMarker, withoutPadding, type BodyKind } from './body.ts';
 import { errorInFinish, errorInText, statedFailure } from './ruling.ts';
 
 /** Enough that a key near the start is still whole when it is redacted for the log. */
@@ -106,7 +106,7 @@ export function judgeWholeBody(
     });
   }
 
-  const json = parseObject(decodeUtf8(body));
+  const json = parseObject(decodeUtf8(withoutEndMarker(body)));
   if (!json) return judgeNonObject(upstream, body);
   const { generation } = call.wire;
   const summary = generation?.summarise(json);

@@ -85,14 +85,16 @@ export function duration(allows: { zero?: boolean; off?: boolean }) {
   return scalar(read, { type: 'string', pattern: `^(\\d+(\\.\\d+)? ?[a-z]+ ?)+$${allows.off ? '|^off$' : ''}` });
 }
 
-/** Bytes. `MB` is decimal; `MiB`, and a bare `m` as nginx has it, are binary. */
-export function size(mostMiB: number) {
+/** Bytes. `MB` is decimal; `MiB`, and a bare `m` as nginx has it, are binary. `off` is Infinity. */
+export function size(mostMiB: number, allows: { off?: boolean } = {}) {
+  const orOff = allows.off ? ', or off' : '';
   const read = (value: string) => {
+    if (allows.off && OFF.test(value)) return Infinity;
     const [, amount, prefix, suffix] = /^(\d+(?:\.\d+)?) ?(?:([kmg])(i?b?)|b)?$/.exec(value.toLowerCase()) ?? [];
-    if (amount === undefined) throw new BadValue('write a size such as 512KiB, 64MiB or 1GiB');
+    if (amount === undefined) throw new BadValue(`write a size such as 512KiB, 64MiB or 1GiB${orOff}`);
     const power = prefix === undefined ? 0 : 'kmg'.indexOf(prefix) + 1;
     const bytes = Math.round(Number(amount) * (suffix === 'b' ? 1000 : 1024) ** power);
-    if (bytes < 1 || bytes > mostMiB * 2 ** 20) throw new BadValue(`write a size from 1B to ${mostMiB}MiB`);
+    if (bytes < 1 || bytes > mostMiB * 2 ** 20) throw new BadValue(`write a size from 1B to ${mostMiB}MiB${orOff}`);
     return bytes;
   };
   return scalar(read, { type: ['string', 'integer'] });

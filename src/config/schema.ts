@@ -107,7 +107,7 @@ const upstream = z.strictObject(
     finish_reason: oneOf(['required', 'optional'])
       .prefault('required')
       .describe(
-        '`optional` takes `[DONE]` as proof of a whole chat answer. Only for providers that never send a finish reason, since it hides cuts that a relay closes with `[DONE]`.',
+        '`optional` takes `[DONE]` or a clean end as proof of a whole chat or Gemini answer. Only for providers that never send a finish reason, since it hides cuts.',
       ),
     ask_usage: boolean('forward')
       .prefault(false)
@@ -236,7 +236,9 @@ export const configSchema = z.strictObject(
     timeouts: section({
       connect: clock.prefault('10s').describe('To open a connection to an upstream.'),
       idle: clock.prefault('600s').describe('With no byte from the upstream, before or after its headers.'),
-      stall: clock.prefault('30m').describe('With bytes from the upstream, such as pings, but no output.'),
+      stall: clock
+        .prefault('30m')
+        .describe('With bytes from the upstream, such as pings or white space, but no other output.'),
       first_output: clock
         .prefault('off')
         .describe('Until the first output. It applies only while another upstream is left to try.'),
@@ -259,7 +261,11 @@ export const configSchema = z.strictObject(
       max_wait: duration({ zero: true })
         .prefault('5s')
         .describe('The longest `Retry-After` to wait for. A longer one is passed to the client.'),
-      blank: boolean().prefault(true).describe('Ask once more when an answer stops normally with no output.'),
+      blank: boolean('always')
+        .prefault(true)
+        .describe(
+          "Ask once more after a normal stop with no output, unless it counts input tokens or follows a tool's result. `always` asks even then.",
+        ),
     }).describe('Asking again after a failure that came before any output.'),
     rules: rules.describe(
       'What to do about an error, ahead of the built-in rules. The first whose conditions all hold decides. Each condition but `text` may be a list, and ignores letter case.',
@@ -291,6 +297,9 @@ export const configSchema = z.strictObject(
         .prefault('64MiB')
         .describe('The largest request body to hold. A larger one gets a 413.'),
       event: size(LONGEST_STRING_MIB).prefault('64MiB').describe('The largest single event of a stream.'),
+      repeat: size(1, { off: true })
+        .prefault('off')
+        .describe('End an answer with `upstream_loop` once it has repeated one passage for this many bytes.'),
       streams: integer(1, MOST).prefault(10_000).describe('How many requests may be open at once. More get a 503.'),
       buffered: size(2 ** 20)
         .prefault('1GiB')

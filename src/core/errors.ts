@@ -34,6 +34,7 @@ const STATUS = {
   upstream_disconnect: 502,
   upstream_empty: 502,
   upstream_failed: 502,
+  upstream_loop: 502,
   upstream_unreachable: 502,
   upstream_event_too_large: 502,
   stream_lost: 502,

@@ -35,6 +35,9 @@ const VERDICTS = {
   no_finish: EMPTY,
   bad_body: EMPTY,
   blank: { ...EMPTY, blamed: false },
+  // One prompt can cause these two every time.
+  unfinished_call: { ...EMPTY, blamed: false },
+  loop: { code: 'upstream_loop', outcome: 'upstream_error', retry: 'anywhere', blamed: false },
   connect_timeout: TIMEOUT,
   idle_timeout: TIMEOUT,
   stall_timeout: TIMEOUT,

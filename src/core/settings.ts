@@ -29,11 +29,11 @@ export interface Settings {
   trustedProxies: readonly string[];
   log: { level: LogLevel; samples: boolean };
   timeouts: AttemptTimeouts & { queue: number; client: number; drain: number };
-  retry: { attempts: number; maxWait: number; blank: boolean };
+  retry: { attempts: number; maxWait: number; blank: boolean | 'always' };
   continue: { enabled: boolean; below: number; times: number; expectedTokens: number };
   resume: { grace: number; keep: number };
   /** `streams` is a count; the others are bytes. */
-  limits: { body: number; event: number; streams: number; buffered: number };
+  limits: { body: number; event: number; repeat: number; streams: number; buffered: number };
   redis: string | undefined;
   upstreams: readonly Upstream[];
   /** Absent when no upstream has a secret and the file names no clients. */

@@ -12,6 +12,7 @@ import type { CutReport, ExchangeRecord, Outcome } from '../core/record.ts';
 import type { Settings, Upstream } from '../core/settings.ts';
 import type { NextAttempt, Route } from '../routing/route.ts';
 import { bodySizeOf, wireOfEvents, type Call } from '../wires/call.ts';
+import { isModelsOwn } from './blank.ts';
 import { Hold } from './hold.ts';
 import type { Preferences } from './preferences.ts';
 import { Recorder } from './recorder.ts';
@@ -142,7 +143,7 @@ export class Exchange {
     const { verdict } = attempt;
     if (!verdict) this.account(attempt, now);
     else if ('cause' in verdict) this.fail(verdict, now);
-    else if (!verdict.blank || !this.retryBlank(attempt, now)) this.complete(attempt, verdict, now);
+    else if (!verdict.blank || !this.retryBlank(attempt, verdict, now)) this.complete(attempt, verdict, now);
     this.schedule();
   }
 
@@ -372,7 +373,7 @@ export class Exchange {
   private fail(failure: Failure, now: number): void {
     const { attempt } = this;
     if (this.sink.phase !== 'flowing') return this.replace(failure, undefined, now);
-    const mayRetry = failure.retry !== 'never' && failure.cause !== 'too_large';
+    const mayRetry = failure.retry !== 'never' && failure.cause !== 'too_large' && failure.cause !== 'loop';
     if (attempt && mayRetry && this.canContinue(attempt)) {
       this.plan.continuation?.spend();
       this.cut ??= failure;
@@ -414,8 +415,10 @@ export class Exchange {
     this.giveUp(this.firstFailure, now);
   }
 
-  private retryBlank({ upstream }: Attempt, now: number): boolean {
-    if (this.retriedBlank || !this.plan.settings.retry.blank) return false;
+  private retryBlank({ upstream, answer }: Attempt, { held }: Whole, now: number): boolean {
+    const { call, settings } = this.plan;
+    if (this.retriedBlank || !settings.retry.blank) return false;
+    if (settings.retry.blank !== 'always' && isModelsOwn(call, held?.summary ?? answer?.reader)) return false;
     const failure = foundFailure('blank', 'the model stopped with no output');
     const next = this.plan.route.retry(upstream, failure, now);
     if (!next) return false;

@@ -1,9 +1,10 @@
 // What the wires' readers share.
 import type { ByteString } from '../core/bytes.ts';
-import { asCount, parseObject, type JsonObject } from '../json/value.ts';
+import { asCount, asText, hasContent, objectsOf, parseObject, type Json, type JsonObject } from '../json/value.ts';
 import { readFields, type SseFields } from '../sse/fields.ts';
 import { closingFor } from '../sse/framer.ts';
-import type { Finish } from './finishes.ts';
+import { ToolArguments } from './arguments.ts';
+import { isNormalStop, type Finish } from './finishes.ts';
 import { errorIn, stateError } from './stated-error.ts';
 import type { Usage } from './usage.ts';
 import type { ReaderOptions, Reading, StreamEnd, StreamReader } from './wire.ts';
@@ -15,11 +16,51 @@ export const MARKER: Reading = { output: 'none', text: '', role: 'marker' };
 export const UNFAMILIAR: Reading = { output: 'other', text: '', role: 'unknown' };
 export const OTHER: Reading = { output: 'other', text: '' };
 export const FINISH: Reading = { output: 'none', text: '', finishes: true };
+export const THINKING: Reading = { output: 'none', text: '', thinks: true };
 const UNPARSED: Reading = { output: 'other', text: '', role: 'unparsed' };
+const NOTICE: Reading = { output: 'none', text: '', role: 'unknown' };
+
+/** Relays wrap their upstream's comments in a `data:` line, or put a bare word there. */
+const PING_DATA = /^(?::.*|ping|keep-?alive|heartbeat|null)?$/i;
+const PING_NAME = /(?:^|\.)(?:ping|keep[-_]?alive|heartbeat)$/i;
+/** Events about the account or the request, such as `codex.rate_limits` and `responsesapi.websocket_timing`. */
+const NOTICE_NAME = /(?:^|[._-])(?:rate[-_]?limits?|quotas?|credits|billing|cost|usage|metadata|timings?)(?:$|[._-])/i;
+
+/** Reads an event that the wire does not have. One with no name goes by its only key. */
+export function readUnfamiliar(data: JsonObject, event: string | undefined): Reading {
+  const keys = Object.keys(data);
+  const name = asText(data.type) ?? asText(event) ?? asText(data.object) ?? (keys.length === 1 ? keys.join() : '');
+  if (PING_NAME.test(name) || event === 'ping') return PING;
+  return NOTICE_NAME.test(name) ? NOTICE : UNFAMILIAR;
+}
+
+/** Cloudflare sends a token such as `6` or `true` without its quotation marks. */
+export function tokenText(value: Json | undefined): string {
+  return typeof value === 'object' || value === undefined ? '' : String(value);
+}
+
+/** Reads a field that should hold answer text. Whatever else it holds is output too. */
+export function readText(value: Json | undefined, plain?: Reading['plain']): Reading {
+  const text = tokenText(value);
+  if (text === '') return hasContent(value) ? OTHER : NOTHING;
+  return { output: 'text', text, plain: typeof value === 'string' ? plain : undefined };
+}
+
+const THOUGHT_KEYS = ['thinking', 'text', 'summary', 'content', 'signature', 'data', 'encrypted_content'];
+
+/** Whether a block of thinking or reasoning holds more than its labels. */
+export function hasThought(block: JsonObject): boolean {
+  return THOUGHT_KEYS.some((key) => {
+    const value = block[key];
+    const parts = objectsOf(value);
+    return parts.length > 0 ? parts.some(hasThought) : hasContent(value);
+  });
+}
 
 /** What the four wires share: blocks that are not JSON, and the tallies of a stream. */
 export abstract class BaseReader implements StreamReader {
   abstract readonly hasFinish: boolean;
+  readonly mayEndUnmarked: boolean = false;
   endMarker = false;
   closing = false;
   responseId: string | undefined;
@@ -31,6 +72,8 @@ export abstract class BaseReader implements StreamReader {
   protected finish: Finish | undefined;
   protected lastOutput: Reading['output'] = 'none';
   protected sawDone = false;
+  private calls: ToolArguments | undefined;
+  private endedCleanly = false;
   private wentOn = false;
   private finishIsLast = false;
   protected options: ReaderOptions;
@@ -55,9 +98,18 @@ export abstract class BaseReader implements StreamReader {
   }
 
   get finished(): boolean {
-    if (this.hasFinish) return this.finishIsLast || this.hasMarker;
-    // Under `finish_reason: optional` the marker stands in for the finish, but never for the answer itself.
-    return this.hasMarker && this.options.finishOptional && this.sawOutput;
+    const { hasMarker } = this;
+    if (this.hasFinish && (this.finishIsLast || hasMarker)) return !this.stoppedInsideCall;
+    // Under `finish_reason: optional` the end stands in for the finish, but never for the answer itself.
+    return this.options.finishOptional && (hasMarker || this.endedCleanly) && this.sawOutput && !this.hasOpenCall;
+  }
+
+  get stoppedInsideCall(): boolean {
+    return this.hasOpenCall && this.hasFinish && isNormalStop(this.finish);
+  }
+
+  get toolArguments(): ToolArguments {
+    return (this.calls ??= new ToolArguments());
   }
 
   get finishReason(): string | undefined {
@@ -72,9 +124,13 @@ export abstract class BaseReader implements StreamReader {
     return this.wentOn && !this.hasMarker;
   }
 
+  noteCleanEnd(): void {
+    this.endedCleanly = this.mayEndUnmarked;
+  }
+
   restart(finishOptional: boolean): void {
     this.options = { ...this.options, finishOptional };
-    this.endMarker = this.sawDone = this.closing = false;
+    this.endMarker = this.sawDone = this.closing = this.endedCleanly = false;
   }
 
   abstract ending(end: StreamEnd): ByteString;
@@ -88,6 +144,10 @@ export abstract class BaseReader implements StreamReader {
 
   protected get hasMarker(): boolean {
     return this.endMarker || this.sawDone;
+  }
+
+  protected get hasOpenCall(): boolean {
+    return this.calls?.isOpen === true;
   }
 
   protected get sawOutput(): boolean {
@@ -113,7 +173,7 @@ export abstract class BaseReader implements StreamReader {
       return this.readDone();
     }
     if (event === 'error') return missedError(text);
-    return text === '' || event === 'ping' ? PING : UNPARSED;
+    return PING_DATA.test(text) || PING_NAME.test(event ?? '') ? PING : UNPARSED;
   }
 }
 

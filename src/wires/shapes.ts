@@ -8,7 +8,7 @@ import type { Reading, Wire } from './wire.ts';
  * finds the event's end, proves it valid JSON of known meaning, and captures its text, with no parse.
  */
 export interface Shape {
-  /** Sticky, and matches one whole block. Group 1 is the answer text, still escaped, if the shape has any. */
+  /** Sticky, and matches one whole block. Group 1 is the delta's text, still escaped, if the shape has any. */
   readonly pattern: RegExp;
   /** The same for every event that matches, and seldom for another. */
   readonly signature: number;
@@ -29,6 +29,8 @@ const NUMBER = String.raw`-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?`;
 const NEEDS_DECODING = /[\\\x80-\xff]/;
 /** Random padding, which OpenAI and Mistral sometimes leave empty. */
 const FILLER_KEYS = new Set(['obfuscation', 'p']);
+/** These say which tool call a piece of arguments belongs to. */
+const CALL_KEYS = ['index', 'output_index'];
 
 /** Shapes hold no value from any stream, so all streams of a wire share them, and each is compiled once. */
 const shapesByWire = new Map<Wire, Shape[]>();
@@ -52,10 +54,11 @@ export function learnShape(
   wire: Wire,
   block: ByteString,
   data: JsonObject,
-  textPath: NonNullable<Reading['plain']>,
+  { plain = [], calls }: Reading,
 ): Shape | undefined {
   const [, head, json, end] = (block.length <= MAX_EVENT_BYTES && SIMPLE_EVENT.exec(block)) || [];
-  const body = json && patternFor(json, wire.decidingKeys, textPath.length > 0 ? JSON.stringify(textPath) : undefined);
+  const decidingKeys = calls ? [...wire.decidingKeys, ...CALL_KEYS] : wire.decidingKeys;
+  const body = json && patternFor(json, decidingKeys, plain.length > 0 ? JSON.stringify(plain) : undefined);
   if (!head || !body || !end || body.length > MAX_PATTERN_LENGTH) return undefined;
   const shape = { pattern: new RegExp(`${literal(head)}${body} *${end}`, 'y'), signature: signatureOf(data) };
   shapesByWire.set(wire, [shape, ...(shapesByWire.get(wire) ?? [])].slice(0, MAX_SHAPES));

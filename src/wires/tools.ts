@@ -1,6 +1,6 @@
 // What the gateway needs to know of tools in order to hold an answer and ask for it again.
-import type { JsonBody } from '../json/body.ts';
-import { asObject, objectsOf, type JsonObject } from '../json/value.ts';
+import { JsonList, type JsonBody } from '../json/body.ts';
+import { asObject, asText, objectsOf, parseObject, type JsonObject } from '../json/value.ts';
 
 /** Tools that a provider runs itself, and that leave something behind: on an MCP server, or in a lasting container. */
 const WITH_OUTSIDE_EFFECT = /mcp(?:_call|_tool_use)?$|code_(?:interpreter|execution)|^container/;
@@ -24,4 +24,16 @@ export function hasOutsideEffect(event: JsonObject): boolean {
     ...objectsOf(asObject(objectsOf(event.choices)[0]?.delta)?.executed_tools).map(({ type }) => type),
   ];
   return names.some((name) => typeof name === 'string' && WITH_OUTSIDE_EFFECT.test(name));
+}
+
+const RESULT_TYPE = /_output$|tool_result$|^mcp_approval_response$/;
+
+/** Whether the conversation's last turn is a tool's result, after which a model may have nothing to add. */
+export function endsInToolResult(body: JsonBody, turnsKey: string): boolean {
+  const last = JsonList.scan(body.raw(turnsKey) ?? [])?.last() ?? [];
+  const turn = parseObject(Buffer.concat(last).toString()) ?? {};
+  if (turn.role === 'tool' || turn.role === 'function') return true;
+  return [turn, ...objectsOf(turn.content ?? turn.parts)].some(
+    (part) => RESULT_TYPE.test(asText(part.type) ?? '') || Boolean(part.functionResponse ?? part.function_response),
+  );
 }

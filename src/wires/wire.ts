@@ -5,6 +5,7 @@ import type { WireName } from '../core/record.ts';
 import type { JsonBody } from '../json/body.ts';
 import { asText, type Json, type JsonObject } from '../json/value.ts';
 import type { SseFields } from '../sse/fields.ts';
+import type { ArgumentPiece, ToolArguments } from './arguments.ts';
 import type { Usage } from './usage.ts';
 
 /** Everything that the gateway knows about one protocol. */
@@ -106,6 +107,8 @@ export interface AnswerSummary extends Usage {
   finishReason: string | undefined;
   /** A normal stop with no output. */
   blank: boolean;
+  /** A normal stop before the end of a tool call's arguments. */
+  stoppedInsideCall?: boolean;
   /** The answer says that it failed, by its finish reason or status. */
   error?: StatedError;
 }
@@ -113,7 +116,7 @@ export interface AnswerSummary extends Usage {
 export interface ReaderOptions {
   /** How many choices the request asked for. */
   choices: number;
-  /** `finish_reason: optional`: the end marker alone proves an answer whole. */
+  /** `finish_reason: optional`: the end marker alone proves an answer whole, or a clean end on some wires. */
   finishOptional: boolean;
 }
 
@@ -123,6 +126,12 @@ export interface StreamReader extends Usage {
   readonly hasFinish: boolean;
   /** The answer is whole if the body ends properly now: its finish follows its last output, or its marker has come. */
   readonly finished: boolean;
+  /** The finish is a normal stop before the end of a tool call's arguments, so it does not count. */
+  readonly stoppedInsideCall?: boolean;
+  /** Whoever reads adds each reading's `calls` to this, since the reader may see an event twice or not at all. */
+  readonly toolArguments?: ToolArguments;
+  /** Under `finish_reason: optional`, a clean end would make the answer whole. */
+  readonly mayEndUnmarked?: boolean;
   /** Output has followed a finish, so the upstream's finishes prove nothing if the connection breaks. */
   readonly provisional: boolean;
   /** Only usage and the end marker can still come, so `timeouts.finish` runs. */
@@ -136,6 +145,8 @@ export interface StreamReader extends Usage {
   readonly responseId: string | undefined;
   /** `data` is the event's data, if that is a JSON object. */
   read(fields: SseFields, data: JsonObject | undefined): Reading;
+  /** The body has ended properly, between two events. */
+  noteCleanEnd?(): void;
   /** Another upstream's answer follows a cut. An end marker that came too early no longer counts. */
   restart(finishOptional: boolean): void;
   /** The bytes that close a stream which ended so. */
@@ -151,6 +162,11 @@ export interface Reading {
   readonly output: 'none' | 'text' | 'reasoning' | 'tool' | 'other';
   /** Answer text of the first choice. */
   readonly text: string;
+  /** The reasoning or tool arguments that it adds, where that is known. */
+  readonly piece?: string;
+  readonly calls?: readonly ArgumentPiece[];
+  /** It is no output, but shows that the model has begun to think. */
+  readonly thinks?: boolean;
   /** An event with a part of its own in the protocol. `usage` holds nothing else; `unparsed` is not JSON. */
   readonly role?: 'ping' | 'marker' | 'usage' | 'unknown' | 'unparsed';
   /** It has a finish reason. */
@@ -160,7 +176,7 @@ export interface Reading {
   readonly missed?: boolean;
   /**
    * Set on a plain delta: any event of the same shape reads the same, and leaves the reader as if only the last
-   * of them had come. It is the path to `text` in the JSON, or empty if there is no text.
+   * of them had come. It is the path to `text` or `piece` in the JSON, or empty if there is neither.
    */
   readonly plain?: readonly (string | number)[];
 }

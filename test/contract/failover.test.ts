@@ -27,12 +27,12 @@ function faultsOf(wire, stream) {
     'an error under a 200': ['error_event', answers(200, { error: { code: 503, message: 'Overloaded' } })],
     'half a JSON answer': ['bad_body', answers(200, half)],
     'a cut JSON answer': ['disconnect', streams(half, CLOSE)],
-    'a blank JSON answer': ['blank', answers(200, wire.answer(''))],
+    'a blank JSON answer': ['blank', answers(200, wire.blankAnswer())],
     ...(stream && {
       'an error as the first event': ['error_event', streams(wire.preamble, wire.overloaded)],
       'a cut after the preamble': ['disconnect', streams(wire.preamble, CLOSE)],
       'a cut inside the first event': ['disconnect', streams(wire.preamble, wire.delta('lost').slice(0, 40), CLOSE)],
-      'a blank stream': ['blank', streams(wire.whole([]))],
+      'a blank stream': ['blank', streams(wire.blank())],
     }),
   };
 }
@@ -118,8 +118,8 @@ describe.each(EVERY_WIRE)('$name', (wire) => {
   });
 
   test("a blank answer that comes twice is the model's, and is passed on", async () => {
-    const { gateway, main } = await gatewayOver({ main: { script: streams(wire.whole([])) } });
-    expect((await gateway.send(wire.request())).text).toBe(wire.whole([]).join(''));
+    const { gateway, main } = await gatewayOver({ main: { script: streams(wire.blank()) } });
+    expect((await gateway.send(wire.request())).text).toBe(wire.blank().join(''));
     expect(main.requests).toHaveLength(2);
   });
 });

@@ -7,7 +7,7 @@ import { answers, CLOSE, HANG, RESET, streams } from '../support/upstream.ts';
 const { chat, responses, messages, gemini } = SCRIPTS;
 const OURS = { key: 'sk-of-the-gateway' };
 const AT_ONCE = { 'retry-after-ms': '0' };
-const BLANK = streams(chat.whole([]));
+const BLANK = streams(chat.blank());
 
 const tries = async (gateway, index = 0) => (await gateway.record(index)).attempts.map(({ upstream }) => upstream);
 
@@ -87,12 +87,12 @@ describe('retries', () => {
 
   test("a backup's refusal does not replace a blank answer", async () => {
     const { gateway } = await gatewayOver({ main: { script: BLANK }, backup: { script: fails(404) } });
-    expect(await gateway.send(chat.request())).toMatchObject({ status: 200, text: chat.whole([]).join('') });
+    expect(await gateway.send(chat.request())).toMatchObject({ status: 200, text: chat.blank().join('') });
   });
 
   test('retry.blank: false passes the first blank answer on', async () => {
     const { gateway } = await gatewayOver({ main: { script: BLANK }, backup: {} }, { retry: { blank: false } });
-    expect((await gateway.send(chat.request())).text).toBe(chat.whole([]).join(''));
+    expect((await gateway.send(chat.request())).text).toBe(chat.blank().join(''));
   });
 
   test.each([

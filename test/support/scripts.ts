@@ -158,6 +158,8 @@ const gemini = {
 export const WORDS = ['Hello', ', 世界', ' 🌊', ' and', ' "more"\n', ' words.'];
 export const TEXT = WORDS.join('');
 
+const uncounted = (text) => text.replace(/(?<=(?:tokens|TokenCount)":)\d+/g, '0');
+
 function complete(wire) {
   const begun = (words = WORDS) => [...wire.preamble, ...words.map((word, index) => wire.delta(word, index))];
   const finished = (words = WORDS) => [...begun(words), ...wire.finish(words.join(''), words.length)];
@@ -167,6 +169,9 @@ function complete(wire) {
     begun,
     finished,
     whole: (words = WORDS) => [...finished(words), ...(wire.marker ? [wire.marker] : [])],
+    /** An answer with no output that counts no tokens, as a relay gives when its own upstream has failed. */
+    blank: () => [...finished([]), wire.marker].map(uncounted),
+    blankAnswer: () => JSON.parse(uncounted(JSON.stringify(wire.answer('')))),
     /** What a client makes of a response's body. */
     read(body) {
       const events = [];

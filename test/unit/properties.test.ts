@@ -199,7 +199,9 @@ describe.each(EVERY_WIRE)('$name', (wire) => {
       choices: 1,
       finishOptional: false,
       maxEventBytes: Infinity,
+      maxRepeatBytes: Infinity,
       secrets: [],
+      rules: [],
       quirks: {},
       transcript: { observe },
     };
@@ -215,7 +217,16 @@ describe.each(EVERY_WIRE)('$name', (wire) => {
     const sent = answer.close({ error: { status: 502, code: 'cut', message: 'cut' }, notice: 'notice' });
     const { outputs, dataEvents, unparsed, opened, sawId, error, reader } = answer;
     const { finished, finishReason, inputTokens, outputTokens } = reader;
-    const tallies = { outputs, dataEvents, unparsed, opened, sawId, inputTokens, outputTokens };
+    const tallies = {
+      outputs,
+      dataEvents,
+      unparsed,
+      opened,
+      sawId,
+      inputTokens,
+      outputTokens,
+      inCall: reader.toolArguments.isOpen,
+    };
     return { parsed, result: { sent, text, tally: answer.progress, stops, error, finished, finishReason, ...tallies } };
   }
   /** A shape can only match an event that comes in one read. */

@@ -1,6 +1,6 @@
 import { asObject, asText, hasContent, objectsOf, type JsonObject } from '../../json/value.ts';
 import { readFinish, type Finish } from '../finishes.ts';
-import { weightier } from '../reader.ts';
+import { readText, weightier } from '../reader.ts';
 import { geminiUsage } from '../usage.ts';
 import type { AnswerSummary, Reading } from '../wire.ts';
 
@@ -10,21 +10,23 @@ export function partsOf(candidate: JsonObject): JsonObject[] {
   return objectsOf(asObject(candidate.content)?.parts);
 }
 
-export function contentOf(candidate: JsonObject): Pick<Reading, 'output' | 'text'> {
-  let output: Reading['output'] = 'none';
+export function contentOf(candidate: JsonObject): Pick<Reading, 'output' | 'text' | 'thinks'> {
+  const parts = partsOf(candidate);
+  const unread = parts.length === 0 && hasContent(asObject(candidate.content)?.parts ?? asText(candidate.content));
+  let output: Reading['output'] = unread ? 'other' : 'none';
   let text = '';
-  for (const part of partsOf(candidate)) {
-    const words = asText(part.text);
-    if (words !== undefined) {
-      if (part.thought !== true) text += words;
-      output = weightier(output, part.thought === true ? 'reasoning' : 'text');
-    }
+  let thinks = false;
+  for (const part of parts) {
+    const words = readText(part.text);
+    thinks ||= part.thought === true;
+    if (part.thought !== true) text += words.text;
+    output = weightier(output, part.thought === true && words.output === 'text' ? 'reasoning' : words.output);
     for (const key in part) {
       if (TEXT_KEYS.has(key) || !hasContent(part[key])) continue;
       output = weightier(output, key === 'functionCall' ? 'tool' : 'other');
     }
   }
-  return { output, text };
+  return { output, text, thinks };
 }
 
 export function finishOf(candidate: JsonObject): Finish | undefined {

@@ -1,9 +1,9 @@
 import { encodeUtf8, type ByteString } from '../../core/bytes.ts';
 import type { StatedError } from '../../core/failure.ts';
-import { asObject, hasContent, objectsOf, type JsonObject } from '../../json/value.ts';
-import { writeEvent } from '../../sse/fields.ts';
+import { asObject, asText, hasContent, objectsOf, type JsonObject } from '../../json/value.ts';
+import { writeEvent, type SseFields } from '../../sse/fields.ts';
 import { geminiErrorBody } from '../error-bodies.ts';
-import { BaseReader, choiceIndex, Choices, FINISH, NOTHING, UNFAMILIAR, weightier } from '../reader.ts';
+import { BaseReader, choiceIndex, Choices, FINISH, NOTHING, readUnfamiliar, weightier } from '../reader.ts';
 import { errorIn } from '../stated-error.ts';
 import { geminiUsage } from '../usage.ts';
 import type { Reading, StreamEnd } from '../wire.ts';
@@ -12,8 +12,11 @@ import { blockOf, contentOf, finishOf, partsOf } from './answer.ts';
 const TEXT = ['candidates', 0, 'content', 'parts', 0, 'text'];
 
 export class GeminiReader extends BaseReader {
+  override readonly mayEndUnmarked = true;
   private readonly candidates = new Choices();
   private blocked = false;
+  /** Vertex can send a call's arguments in parts, and marks all but the last. */
+  private callWillContinue = false;
 
   get hasFinish(): boolean {
     const allCame = this.candidates.count >= this.options.choices;
@@ -33,7 +36,11 @@ export class GeminiReader extends BaseReader {
     return this.sawDone;
   }
 
-  protected readData(chunk: JsonObject): Reading {
+  protected override get hasOpenCall(): boolean {
+    return this.callWillContinue;
+  }
+
+  protected readData(chunk: JsonObject, { event }: SseFields): Reading {
     const error = errorIn(chunk);
     if (error) return { output: 'none', text: '', error, missed: typeof error.fields?.code !== 'number' };
     const usage = asObject(chunk.usageMetadata);
@@ -43,6 +50,7 @@ export class GeminiReader extends BaseReader {
     let output: Reading['output'] = 'none';
     let text = '';
     let finishes = false;
+    let thinks: boolean | undefined;
     let failed: StatedError | undefined;
     for (const candidate of candidates) {
       const index = choiceIndex(candidate, this.options);
@@ -51,7 +59,9 @@ export class GeminiReader extends BaseReader {
       failed ??= finish?.error;
       finishes ||= finish !== undefined && !finish.error;
       this.candidates.note(index, finish !== undefined && !finish.error);
+      thinks ||= content.thinks;
       if (index === 0) {
+        if (content.output === 'tool' || this.callWillContinue) this.followCall(candidate);
         this.finish = finish ?? this.finish;
         text += content.text;
       }
@@ -67,13 +77,21 @@ export class GeminiReader extends BaseReader {
 
     const [first] = candidates;
     if (!first && finishes) return FINISH;
-    if (!first) return usage || chunk.promptFeedback || chunk.candidates || !hasContent(chunk) ? NOTHING : UNFAMILIAR;
-    const plain =
-      output !== 'none' &&
-      !finishes &&
-      candidates.length === 1 &&
-      partsOf(first).length === 1 &&
-      choiceIndex(first, this.options) === 0;
-    return { output, text, finishes, plain: plain ? (text === '' ? [] : TEXT) : undefined };
+    if (!first)
+      return usage || chunk.promptFeedback || chunk.candidates || !hasContent(chunk)
+        ? NOTHING
+        : readUnfamiliar(chunk, event);
+    const [part, another] = partsOf(first);
+    const words = another ? undefined : asText(part?.text);
+    const piece = output === 'reasoning' ? words : undefined;
+    const isPlain =
+      output !== 'none' && !finishes && !another && candidates.length === 1 && choiceIndex(first, this.options) === 0;
+    const path = text === '' && piece === undefined ? [] : words === undefined ? undefined : TEXT;
+    return { output, text, piece, finishes, thinks, plain: isPlain ? path : undefined };
+  }
+
+  private followCall(candidate: JsonObject): void {
+    const call = asObject(partsOf(candidate).findLast((part) => part.functionCall)?.functionCall);
+    if (call) this.callWillContinue = call.willContinue === true;
   }
 }

@@ -1,14 +1,27 @@
 import type { ByteString } from '../../core/bytes.ts';
-import { asObject, asText, hasContent, objectsOf, type Json, type JsonObject } from '../../json/value.ts';
+import { asCount, asObject, asText, hasContent, objectsOf, type Json, type JsonObject } from '../../json/value.ts';
 import { writeEvent, type SseFields } from '../../sse/fields.ts';
 import { messagesErrorBody } from '../error-bodies.ts';
 import { readFinish } from '../finishes.ts';
-import { BaseReader, FINISH, MARKER, NOTHING, OTHER, PING, UNFAMILIAR } from '../reader.ts';
+import {
+  BaseReader,
+  FINISH,
+  hasThought,
+  MARKER,
+  NOTHING,
+  OTHER,
+  PING,
+  readText,
+  readUnfamiliar,
+  THINKING,
+} from '../reader.ts';
 import { errorIn, stateError } from '../stated-error.ts';
 import { messagesUsage } from '../usage.ts';
 import type { AnswerSummary, Reading, StreamEnd } from '../wire.ts';
 
 const TEXT = ['delta', 'text'];
+const THOUGHT = ['delta', 'thinking'];
+const ARGUMENTS = ['delta', 'partial_json'];
 const MESSAGE_STOP = writeEvent({ type: 'message_stop' }, 'message_stop');
 
 export class MessagesReader extends BaseReader {
@@ -31,9 +44,9 @@ export class MessagesReader extends BaseReader {
 
     switch (event.type ?? fields.event) {
       case 'content_block_delta':
-        return readDelta(asObject(event.delta) ?? {});
+        return readDelta(asObject(event.delta) ?? {}, event.index);
       case 'content_block_start':
-        return readBlockStart(asObject(event.content_block) ?? {});
+        return this.readBlockStart(asObject(event.content_block) ?? {});
       case 'content_block_stop':
         return NOTHING;
       case 'message_start': {
@@ -57,35 +70,41 @@ export class MessagesReader extends BaseReader {
       case 'ping':
         return PING;
       default:
-        return UNFAMILIAR;
+        return readUnfamiliar(event, fields.event);
     }
+  }
+
+  private readBlockStart(block: JsonObject): Reading {
+    const type = asText(block.type) ?? '';
+    if (type === 'text') return readText(block.text);
+    if (type.endsWith('thinking'))
+      return this.sawOutput || hasThought(block) ? { output: 'reasoning', text: '' } : THINKING;
+    return type.endsWith('tool_use') ? { output: 'tool', text: '' } : OTHER;
   }
 }
 
-function readText(value: Json | undefined, plain: Reading['plain']): Reading {
-  const text = asText(value);
-  return text === undefined ? NOTHING : { output: 'text', text, plain };
-}
-
-function readDelta(delta: JsonObject): Reading {
+function readDelta(delta: JsonObject, index: Json | undefined): Reading {
   switch (delta.type) {
     case 'text_delta':
       return readText(delta.text, TEXT);
     case 'thinking_delta':
-    case 'signature_delta':
-      return { output: 'reasoning', text: '', plain: [] };
-    case 'input_json_delta':
-      return { output: 'tool', text: '', plain: [] };
+    case 'signature_delta': {
+      const piece = asText(delta.thinking);
+      if (piece !== undefined) return { output: 'reasoning', text: '', piece, plain: THOUGHT };
+      return hasThought(delta) ? { output: 'reasoning', text: '' } : THINKING;
+    }
+    case 'input_json_delta': {
+      const piece = asText(delta.partial_json) ?? '';
+      const calls = [{ key: asCount(index) ?? 0, text: piece, part: 'named' } as const];
+      return { output: 'tool', text: '', piece, calls, plain: piece === '' ? undefined : ARGUMENTS };
+    }
     default:
       return OTHER;
   }
 }
 
-function readBlockStart(block: JsonObject): Reading {
-  const type = asText(block.type) ?? '';
-  if (type === 'text') return readText(block.text, undefined);
-  if (type.endsWith('thinking')) return { output: 'reasoning', text: '' };
-  return type.endsWith('tool_use') ? { output: 'tool', text: '' } : OTHER;
+function isEmptyBlock(block: JsonObject): boolean {
+  return block.type === 'text' ? !hasContent(block.text) : block.type === 'thinking' && !hasThought(block);
 }
 
 export function summarise(message: JsonObject): AnswerSummary | undefined {
@@ -97,7 +116,7 @@ export function summarise(message: JsonObject): AnswerSummary | undefined {
     text,
     finishReason: finish?.reason,
     error: finish?.error,
-    blank: finish?.kind === 'stop' && text === '' && blocks.every((block) => block.type === 'text'),
+    blank: finish?.kind === 'stop' && blocks.length === message.content.length && blocks.every(isEmptyBlock),
     ...messagesUsage(message.usage),
   };
 }
