@@ -1,10 +1,12 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import { Continuation } from '../continue/continuation.ts';
 import { gatewayError, overloaded, type ApiError } from '../core/errors.ts';
 import { headerValue } from '../core/http.ts';
 import { plainRecord } from '../core/record.ts';
 import { isHeld } from '../exchange/hold.ts';
 import { preferencesOf } from '../exchange/preferences.ts';
+import { bodyOutliner } from '../json/body.ts';
 import { probeSetupFor } from '../probe/upstream.ts';
 import { followOrStop, RESUME_HEADER, startOrJoin, STREAM_PATH, streamIdIn, ticketHolder } from '../resume/requests.ts';
 import { Affinity, type Placement } from '../routing/affinity.ts';
@@ -74,8 +76,14 @@ async function admit(request: ClientRequest, badPath?: string, streamId?: string
     const encoding = headers['content-encoding'];
     const decoded = encoding ? await request.decodeBody(bytes, encoding) : bytes;
     if (request.settled) return;
+    if (!Array.isArray(decoded)) return decoded;
+    const outliner = bodyOutliner(decoded);
+    while (!outliner.advance()) {
+      await nextTurn();
+      if (request.settled) return;
+    }
     traffic.arriving.delete(request);
-    const refusal = Array.isArray(decoded) ? attachBody(call, bytes, decoded) : decoded;
+    const refusal = attachBody(call, bytes, decoded, outliner);
     if (refusal) return refusal;
   }
 

@@ -7,6 +7,7 @@ import { DECODERS } from '../upstream/http-attempt.ts';
 
 /** A Buffer costs far more than a few bytes, so a body that comes in tiny pieces is joined as it goes. */
 const CHUNKS_PER_JOIN = 2048;
+const MAX_JOINED_BYTES = 4 * 1024 * 1024;
 
 export interface BodyLimits {
   maxBytes: number;
@@ -32,13 +33,20 @@ export function readBody(request: IncomingMessage, limits: BodyLimits): Promise<
   const { promise, resolve } = Promise.withResolvers<Buffer[] | ApiError>();
   const chunks: Buffer[] = [];
   let joined = 0;
+  let joinedSize = 0;
   let size = 0;
   const onData = (chunk: Buffer): void => {
     size += chunk.length;
     const refusal = sizeRefusal(size, limits);
     if (refusal) return finish(refusal);
     limits.account.hold(size);
-    if (chunks.push(chunk) - joined === CHUNKS_PER_JOIN) chunks.push(Buffer.concat(chunks.splice(joined++)));
+    if (chunks.push(chunk) - joined < CHUNKS_PER_JOIN) return;
+    if (size - joinedSize <= MAX_JOINED_BYTES) chunks.push(Buffer.concat(chunks.splice(joined)));
+    joined = chunks.length;
+    joinedSize = size;
+    // Node would parse megabytes of tiny pieces in this turn of the event loop.
+    request.socket.pause();
+    setImmediate(() => request.socket.resume());
   };
   const onEnd = (): void => finish(chunks);
   const finish = (result: Buffer[] | ApiError): void => {

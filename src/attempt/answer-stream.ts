@@ -3,11 +3,11 @@ import type { Transcript } from '../continue/transcript.ts';
 import { detach, Pieces, type ByteString } from '../core/bytes.ts';
 import type { StatedError } from '../core/failure.ts';
 import type { Rule } from '../core/rules.ts';
-import { redact } from '../core/secrets.ts';
+import { quotesSecret, redact } from '../core/secrets.ts';
 import type { JsonObject } from '../json/value.ts';
 import { Framer, type Run } from '../sse/framer.ts';
 import type { Quirks } from '../wires/clients.ts';
-import { closedIfWhole, readBlock } from '../wires/reader.ts';
+import { closeIfWhole, isHalfEvent, readBlock } from '../wires/reader.ts';
 import { capturedText, knownShape, learnShape, type Shape } from '../wires/shapes.ts';
 import { numberedAfter } from '../wires/stated-error.ts';
 import { hasOutsideEffect } from '../wires/tools.ts';
@@ -39,7 +39,8 @@ export interface AnswerOptions extends AnswerSource, ReaderOptions {
 
 /** A stream whose events fit no known shape stops offering new ones, which are costly to compile. */
 const SHAPES_PER_STREAM = 8;
-const MAX_PREAMBLE_EVENTS = 100_000;
+/** More than this goes to the client in parts. */
+const LONG_WRITE = 1024 * 1024;
 /** Relays also keep a stream alive with spaces of no width. */
 const VISIBLE = /[^\s\u200b]/;
 
@@ -82,7 +83,6 @@ export class AnswerStream {
    */
   private calls: Pieces | undefined;
   private readonly repeats: Repeats | undefined;
-  private preambleEvents = 0;
   /** The text so far, while a `text` rule could still match it. */
   private opening: string | undefined;
   private heldMarker: ByteString | undefined;
@@ -144,22 +144,31 @@ export class AnswerStream {
     return this.ready.take();
   }
 
+  /** The same in parts, if there is too much to copy in one step. */
+  takeIfLong(): ByteString[] | undefined {
+    return this.ready.length > LONG_WRITE ? this.ready.takeParts() : undefined;
+  }
+
   /**
    * No more bytes will come for the unfinished tail. If its data is whole it is closed, ready for `advance`.
    * Says what was dropped, if that was more than a comment.
    */
   closeTail(): 'data' | 'start' | undefined {
-    const tail = this.framer.takeTail();
-    const closed = closedIfWhole(tail);
-    this.push(closed);
-    if (closed !== '') return undefined;
+    const tail = this.framer.shortTail;
+    const closing = closeIfWhole(this.framer);
+    this.push(closing ?? '');
+    if (closing !== undefined) return undefined;
     return tail.includes('{') ? 'data' : /^[^:\s]/m.test(tail) ? 'start' : undefined;
   }
 
-  /** Passes the unfinished tail as it is, for a body that ended properly in a protocol we don't know. */
-  passTail(): void {
-    const tail = this.framer.takeTail();
-    this.pass(tail, readBlock(this.reader, tail).reading);
+  /** For a body that ended properly in a protocol we don't know: passes the unfinished tail, unless it is cut. */
+  passTail(): boolean {
+    const short = this.framer.shortTail;
+    if (isHalfEvent(short)) return false;
+    const { reading } = readBlock(this.reader, short);
+    // An error event that is to follow must not be joined to it.
+    if (!this.reader.awaitsLast) this.pass(this.framer.takeTail(), reading);
+    return true;
   }
 
   /** Whether the error event carried nothing of the answer, so that another answer could follow in its place. */
@@ -246,7 +255,10 @@ export class AnswerStream {
   private read(block: ByteString): Stop | undefined {
     this.settle();
     this.shape = undefined;
-    const { fields, data, reading: asRead } = readBlock(this.reader, block);
+    const { long } = this.framer;
+    // With part of an event unread, the answer so far can't be told to another upstream.
+    if (long?.isAbridged) this.transcript = undefined;
+    const { fields, data, reading: asRead } = readBlock(this.reader, long?.short ?? block);
     const reading = this.options.rules.length > 0 ? this.underRules(asRead) : asRead;
     this.sawId ||= fields.hasId;
 
@@ -254,7 +266,7 @@ export class AnswerStream {
     if (reading.role === 'usage' && this.options.hideUsage) return undefined;
     if (reading.error && !this.error) {
       this.error = reading.error;
-      this.heldError = { block: redact(block, this.options.secrets), reading };
+      this.heldError = { block: this.withoutSecrets(block), reading };
       return 'error';
     }
     const { output, role, plain } = reading;
@@ -269,14 +281,13 @@ export class AnswerStream {
         (output === 'tool' && wire.streamsArguments === true && (plain ?? reading.piece) !== undefined);
     if (data && (output === 'tool' || output === 'other')) this.hasOutsideEffect ||= hasOutsideEffect(data);
     if (data) this.transcript?.observe(data, reading.text);
-    if (data && reading.plain && this.opening === undefined)
+    if (data && !long && reading.plain && this.opening === undefined)
       this.shape = this.shapeOf(block, data, (this.shaped = reading));
 
     this.opened ||=
       (this.outputs > 0 && this.opening === undefined) || (this.options.opensAtOnce && reading.role !== 'ping');
     if (this.opened || this.error) return undefined;
-    const endless = ++this.preambleEvents > MAX_PREAMBLE_EVENTS || this.ready.length > this.options.maxEventBytes;
-    return endless ? 'too_large' : undefined;
+    return this.ready.length > this.options.maxEventBytes ? 'too_large' : undefined;
   }
 
   /** An event reads as an error if a rule names its finish, or the text that it begins. */
@@ -309,7 +320,7 @@ export class AnswerStream {
 
   private releaseCalls(): void {
     if (!this.calls) return;
-    this.ready.add(this.calls.take());
+    this.ready.addAll(this.calls.takeParts());
     this.calls = undefined;
   }
 
@@ -317,9 +328,12 @@ export class AnswerStream {
     // A model's output is never edited: a dummy key such as `ollama` is also a word.
     const isAnswer = error === undefined && output !== 'none' && role === undefined;
     const repeatsAnswer = error === undefined && output === 'none' && role === undefined && this.outputs > 0;
-    const { secrets, quirks } = this.options;
-    const safe = isAnswer || repeatsAnswer ? block : redact(block, secrets);
-    (this.calls ?? this.ready).add(error && quirks.replacedCode ? safe.replaceAll(...quirks.replacedCode) : safe);
+    const { replacedCode } = this.options.quirks;
+    const safe = isAnswer || repeatsAnswer ? block : this.withoutSecrets(block);
+    const parts = this.partsOf(safe);
+    const queue = this.calls ?? this.ready;
+    if (parts) queue.addAll(parts);
+    else queue.add(error && replacedCode ? safe.replaceAll(...replacedCode) : safe);
     this.raised ||= error !== undefined && !missed;
     if (role !== 'ping') this.dataEvents++;
     if (role === 'unparsed') this.unparsed++;
@@ -329,6 +343,17 @@ export class AnswerStream {
     this.progress.lastOutput = output;
     this.progress.plainText &&= output === 'text' || output === 'reasoning';
     this.progress.add(text);
+  }
+
+  private withoutSecrets(block: ByteString): ByteString {
+    const parts = this.partsOf(block);
+    return parts && !quotesSecret(parts, this.options.secrets) ? block : redact(block, this.options.secrets);
+  }
+
+  /** A long block is never searched or written as one string, since that would copy all of it. */
+  private partsOf(block: ByteString): ByteString[] | undefined {
+    const { long } = this.framer;
+    return long?.bytes === block ? long.parts : undefined;
   }
 
   private shapeOf(block: ByteString, data: JsonObject, reading: Reading): Shape | undefined {

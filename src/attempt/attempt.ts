@@ -5,13 +5,13 @@ import { foundFailure, type ConnectionFault, type Failure, type FoundCause } fro
 import { headerValue, type HeaderMap } from '../core/http.ts';
 import type { Phase } from '../core/observer.ts';
 import type { Settings, Upstream } from '../core/settings.ts';
-import { wireOfEvents, type Call } from '../wires/call.ts';
+import { needsEvents, wireOfEvents, type Call } from '../wires/call.ts';
 import type { Quirks } from '../wires/clients.ts';
 import { AnswerStream, type AnswerSource, type Stop } from './answer-stream.ts';
 import { kindByHead, UpstreamBody } from './body.ts';
 import { Clocks } from './clocks.ts';
 import { foldStream } from './fold.ts';
-import { judgeErrorEvent, judgeErrorResponse, judgeWholeBody, type Verdict } from './judge.ts';
+import { judgeErrorEvent, judgeErrorResponse, judgeWholeBody, summariseRelayed, type Verdict } from './judge.ts';
 import type { Outgoing } from './outgoing.ts';
 
 export interface AttemptPlan {
@@ -34,6 +34,7 @@ const SAMPLE_BYTES = 4096;
 const REQUEST_ID_HEADERS = ['x-request-id', 'request-id', 'apim-request-id', 'x-amzn-requestid'];
 const IF_NEVER = 'if it never sends one, set finish_reason: optional for it';
 const NO_FINISH = `the upstream sent its end marker with no finish reason; ${IF_NEVER}`;
+const NO_LAST_EVENT = 'the upstream closed the stream before its last event';
 const INSIDE_CALL = "the upstream stopped before the end of a tool call's arguments";
 const LOOPS = {
   white_space: "a tool call's arguments go on in white space",
@@ -118,6 +119,7 @@ export class Attempt {
     for (const name of REQUEST_ID_HEADERS) this.requestId ??= headerValue(headers, name);
     body.kind = kindByHead(this.call, this.upstream, status, headers);
     if (body.kind === 'error') body.holdUntil = now + this.upstream.timeouts.finish;
+    if (body.kind === 'relayed') body.beginRelaying(status, headers);
     if (body.kind === 'events') this.answerStream().opened = true;
     if (body.kind === 'events' || body.kind === 'relayed') this.noteOutput(now);
   }
@@ -138,9 +140,7 @@ export class Attempt {
     if (this.body.kind === 'events') this.endEvents(undefined, now);
     else if (this.body.kind !== 'relayed') this.judgeHeld(now);
     else if ((this.status ?? 200) >= 400) this.verdict = judgeErrorResponse(this, '');
-    else if (this.body.endsInsideJson)
-      this.fail('disconnect', 'the upstream closed the connection inside its JSON answer');
-    else this.verdict = { outcome: 'complete', blank: false };
+    else this.endRelayed();
   }
 
   /** The connection failed. `detail` names the fault and holds no address or key. */
@@ -269,7 +269,7 @@ export class Attempt {
     const answer = this.answerStream();
     this.bodyOver = true;
     if (!wireOfEvents(this.call).generation) {
-      if (!failure) answer.passTail();
+      if (!failure && (!answer.passTail() || answer.reader.awaitsLast)) return this.fail('disconnect', NO_LAST_EVENT);
       this.verdict = failure ?? this.wholeStream(answer);
       return;
     }
@@ -318,21 +318,30 @@ export class Attempt {
     const passable = this.client.phase === 'holding' && body.isTooLongToHold && this.upstream.secrets.length === 0;
     if (body.kind === 'error' && passable) this.relayHeld(now);
     else if (body.kind === 'error' || body.kind === 'page') this.judgeHeld(now);
-    else if (this.call.stream) this.fail('too_large', 'the answer exceeds limits.event');
+    else if (needsEvents(this.call)) this.fail('too_large', 'the answer exceeds limits.event');
     else if (body.kind === 'json') this.relayHeld(now);
     else if (body.isBlank) this.padding = body.take();
     else this.judgeHeld(now);
   }
 
   private relayHeld(now: number): void {
-    this.body.kind = 'relayed';
+    this.body.beginRelaying(this.status ?? 200, this.headers);
     this.relay(Buffer.from(this.body.take(), 'latin1'), now);
   }
 
   private relay(chunk: Buffer, now: number): void {
     this.noteOutput(now);
-    this.body.noteRelayed(chunk);
+    this.body.relayed?.push(chunk.toString('latin1'));
     this.relayed = chunk;
+  }
+
+  private endRelayed(): void {
+    const { relayed } = this.body;
+    if (relayed?.isInside && !relayed.isStream)
+      return this.fail('disconnect', 'the upstream closed the connection inside its JSON answer');
+    if (relayed?.isInside || (relayed?.awaitsLast && !this.source.finishOptional))
+      return this.fail('disconnect', NO_LAST_EVENT);
+    this.verdict = { outcome: 'complete', blank: false, summary: summariseRelayed(this.call, relayed?.answer) };
   }
 
   private judgeHeld(now: number): void {

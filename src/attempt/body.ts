@@ -1,7 +1,8 @@
 import { BOM, Pieces, withoutBom, type ByteString } from '../core/bytes.ts';
 import { headerValue, isLabelledSse, type HeaderMap } from '../core/http.ts';
 import type { Settings, Upstream } from '../core/settings.ts';
-import { isModelCall, type Call } from '../wires/call.ts';
+import { isModelCall, needsEvents, type Call } from '../wires/call.ts';
+import { followerOf, type RelayedBody } from './relayed.ts';
 
 /**
  * What is being done with a response's body. `unknown` waits for bytes that tell; `json`, `page` (anything
@@ -68,22 +69,19 @@ const HOLD_BYTES = 1024 * 1024;
 const PAGE_BYTES = 4096;
 /** JSON on other paths may be a stream, and is held only for as long as an error takes to arrive. */
 const OTHER_JSON_HOLD = 500;
-const SPACE = 0x20;
-/** Room for the end of the JSON, and an end marker behind it. */
-const ENDING_BYTES = 64;
 
 /** One attempt's response body: what kind it is, and how much of it may be held for how long. */
 export class UpstreamBody {
   kind: BodyKind = 'unknown';
   /** When what is held must start to move. */
   holdUntil = Infinity;
+  /** Follows a relayed body, if anything can be proved of it. */
+  relayed: RelayedBody | undefined;
   private readonly call: Call;
   private readonly settings: Settings;
   private readonly held = new Pieces();
   /** The first bytes after any white space. */
   private lead: ByteString = '';
-  /** The last relayed bytes, less white space at the end of each read. */
-  private ending: ByteString = '';
 
   constructor(call: Call, settings: Settings) {
     this.call = call;
@@ -91,7 +89,7 @@ export class UpstreamBody {
   }
 
   get heldBytes(): number {
-    return this.held.length;
+    return this.held.length + (this.relayed?.heldBytes ?? 0);
   }
 
   /** Nothing but white space has come. */
@@ -102,13 +100,8 @@ export class UpstreamBody {
   get isTooLongToHold(): boolean {
     const { kind } = this;
     // JSON can't be relayed to a client that asked for events, so it is held for as long as one event would be.
-    const answerCap = this.call.stream ? this.settings.limits.event : HOLD_BYTES;
+    const answerCap = needsEvents(this.call) ? this.settings.limits.event : HOLD_BYTES;
     return this.held.length > (kind === 'page' ? PAGE_BYTES : kind === 'error' ? HOLD_BYTES : answerCap);
-  }
-
-  /** A body that is ended by closing the connection looks whole wherever it is cut, but JSON has to close. */
-  get endsInsideJson(): boolean {
-    return isJsonLead(this.lead) && !withoutEndMarker(this.ending).endsWith(this.lead.startsWith('[') ? ']' : '}');
   }
 
   /** Keeps the bytes, and learns the body's kind from them if it can. */
@@ -119,7 +112,7 @@ export class UpstreamBody {
       const kind = kindByLead(this.call, this.lead);
       this.kind = kind === 'events' && !takesEvents ? 'page' : kind;
     }
-    const waitsAnyLength = this.kind === 'error' || (this.call.stream && this.kind !== 'page');
+    const waitsAnyLength = this.kind === 'error' || (needsEvents(this.call) && this.kind !== 'page');
     if (!waitsAnyLength)
       this.holdUntil = Math.min(
         this.holdUntil,
@@ -133,8 +126,11 @@ export class UpstreamBody {
     return this.held.take();
   }
 
-  noteRelayed(chunk: Buffer): void {
-    const end = chunk.findLastIndex((byte) => byte > SPACE) + 1;
-    this.ending = (this.ending + chunk.toString('latin1', Math.max(0, end - ENDING_BYTES), end)).slice(-ENDING_BYTES);
+  /** From here on the body is passed on as it comes. `headers` are those that the client is about to get. */
+  beginRelaying(status: number, headers: HeaderMap): void {
+    this.kind = 'relayed';
+    this.relayed = status === 200 ? followerOf(this.call, headers, this.lead) : undefined;
+    // A relay that buffers gives a cut stream its true length, and the client would then miss our ending.
+    if (this.relayed?.isStream) delete headers['content-length'];
   }
 }

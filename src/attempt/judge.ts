@@ -5,7 +5,7 @@ import { headerValue, retryAfterOf, type HeaderMap } from '../core/http.ts';
 import { redact } from '../core/secrets.ts';
 import type { Upstream } from '../core/settings.ts';
 import { JsonBody } from '../json/body.ts';
-import { hasContent, objectsOf, parseJson, parseObject, type JsonObject } from '../json/value.ts';
+import { hasContent, objectsOf, parseJson, parseObject, type Json, type JsonObject } from '../json/value.ts';
 import { isModelCall, type Call } from '../wires/call.ts';
 import { errorIn, parseErrorBody, stateError } from '../wires/stated-error.ts';
 import { openAiUsage } from '../wires/usage.ts';
@@ -28,6 +28,8 @@ export interface Whole {
   blank: boolean;
   /** Present for a body that was held, and is not a stream. */
   held?: { bytes: ByteString; summary: AnswerSummary | undefined };
+  /** Of a JSON answer that was too long to hold. */
+  summary?: AnswerSummary;
 }
 
 export type Verdict = Whole | Failure;
@@ -98,12 +100,7 @@ export function judgeWholeBody(
     const error = errorIn(withoutResults(scanned));
     if (error) return judgeErrorEvent(upstream, error);
     const hasResult = RESULT_KEYS.some((key) => scanned.has(key) && scanned.setting(key) !== null);
-    return whole(hasResult, {
-      text: '',
-      finishReason: undefined,
-      blank: false,
-      ...openAiUsage(scanned.setting('usage')),
-    });
+    return whole(hasResult, summariseUsage(scanned.setting('usage')));
   }
 
   const json = parseObject(decodeUtf8(withoutEndMarker(body)));
@@ -115,6 +112,16 @@ export function judgeWholeBody(
   if (!call.stream) return whole(summary !== undefined, summary);
   const events = summary && generation?.render(json);
   return events ?? foundFailure('bad_body', 'the upstream answered 200 with JSON that is no answer');
+}
+
+/** The client has the answer already, so all that is wanted of its abridged copy is its id and its usage. */
+export function summariseRelayed({ kind, wire }: Call, abridged: ByteString | undefined): AnswerSummary | undefined {
+  const json = abridged === undefined ? undefined : parseObject(decodeUtf8(abridged));
+  return json && (kind === 'compute' ? summariseUsage(json.usage) : wire.generation?.summarise(json));
+}
+
+function summariseUsage(usage: Json | undefined): AnswerSummary {
+  return { text: '', finishReason: undefined, blank: false, ...openAiUsage(usage) };
 }
 
 /** A long member is a result, and is not parsed. Beside one, only `error` can state a failure. */

@@ -3,7 +3,7 @@ import { foundFailure, type Failure, type StatedError } from '../core/failure.ts
 import type { Upstream } from '../core/settings.ts';
 import type { JsonObject } from '../json/value.ts';
 import { Framer } from '../sse/framer.ts';
-import { closedIfWhole, readBlock } from '../wires/reader.ts';
+import { closeIfWhole, readBlock } from '../wires/reader.ts';
 import { capturedText, knownShape, type Shape } from '../wires/shapes.ts';
 import type { Reading, StreamReader, Wire } from '../wires/wire.ts';
 import type { Seam } from './seam.ts';
@@ -51,7 +51,9 @@ export class Joiner {
       const run = this.shape && this.framer.takeRun(this.shape.pattern, Infinity);
       const block = run?.last ?? this.framer.next();
       if (block === undefined) break;
-      const { data, reading } = readBlock(this.reader, block);
+      const { long } = this.framer;
+      if (!run && long?.isAbridged) return joined + this.refuse('the second answer has an event too large to rewrite');
+      const { data, reading } = readBlock(this.reader, (!run && long?.short) || block);
       joined += this.join(block, data, run ? { ...reading, text: capturedText(run.captured) } : reading);
       if (run) continue;
       const isPlainText = reading.plain !== undefined && reading.output === 'text';
@@ -62,7 +64,7 @@ export class Joiner {
 
   /** No more bytes will come. Gives those to `feed` so that a last event is read, if its data is whole. */
   closeTail(): ByteString {
-    return closedIfWhole(this.framer.takeTail());
+    return closeIfWhole(this.framer) ?? '';
   }
 
   private join(block: ByteString, data: JsonObject | undefined, reading: Reading): ByteString {

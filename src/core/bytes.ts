@@ -32,37 +32,72 @@ export function detach(text: string): string {
 const NODE_BYTES = 32;
 const FREE_NODES = 8;
 const PIECES_PER_RUN = 1024;
+const LONG_PIECE = 1024;
+/** A string is copied whole when it is first read or written, and one of this size takes well under a millisecond. */
+const PART_BYTES = 256 * 1024;
 
 /** Collects pieces with no copy, but without a node per piece when they are tiny and many. */
 export class Pieces {
   length = 0;
+  /** What came before `joined`, in strings of about `PART_BYTES`. */
+  private parts: string[] | undefined;
   private joined = '';
   private nodes = 0;
   private recent: string[] | undefined;
 
   add(piece: string): void {
     this.length += piece.length;
+    if (this.joined.length >= PART_BYTES) this.closePart();
     if (!this.recent && this.nodes < FREE_NODES + this.length / (8 * NODE_BYTES)) {
       this.joined += piece;
       this.nodes++;
-    } else if ((this.recent ??= []).push(piece) === PIECES_PER_RUN) {
-      this.join();
+    } else if ((this.recent ??= []).push(piece) === PIECES_PER_RUN || piece.length >= LONG_PIECE) {
+      this.joinRecent();
     }
   }
 
+  addAll(parts: readonly string[]): void {
+    for (const part of parts) this.add(part);
+  }
+
   join(): string {
-    if (this.recent) this.joined += this.recent.join('');
-    this.recent = undefined;
-    return this.joined;
+    this.joinRecent();
+    return this.parts ? concatenate(this.parts) + this.joined : this.joined;
   }
 
   /** Gives everything and starts afresh. */
   take(): string {
     const all = this.join();
+    this.parts = undefined;
     this.joined = '';
     this.length = this.nodes = 0;
     return all;
   }
+
+  /** The same as `take`, for more than should be copied in one step. */
+  takeParts(): string[] {
+    const parts = this.closePart();
+    this.parts = undefined;
+    this.length = this.nodes = 0;
+    return parts;
+  }
+
+  private joinRecent(): void {
+    if (this.recent) this.joined += this.recent.join('');
+    this.recent = undefined;
+  }
+
+  private closePart(): string[] {
+    this.joinRecent();
+    (this.parts ??= []).push(this.joined);
+    this.joined = '';
+    return this.parts;
+  }
+}
+
+/** Unlike `Array.join`, this copies nothing until the result is read. */
+export function concatenate(parts: readonly string[]): string {
+  return parts.reduce((all, part) => all + part, '');
 }
 
 // A body as the Buffers in which it came. Offsets count through all of them.
@@ -79,7 +114,7 @@ export function sliceChunks(chunks: readonly Buffer[], start: number, end: numbe
   return views;
 }
 
-export function sizeOf(chunks: readonly Buffer[]): number {
+export function sizeOf(chunks: readonly (Buffer | ByteString)[]): number {
   let size = 0;
   for (const chunk of chunks) size += chunk.length;
   return size;

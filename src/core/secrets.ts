@@ -25,6 +25,14 @@ export function redact(text: string, secrets: readonly string[]): string {
   return clean;
 }
 
+/** Whether `redact` would change the parts once they were joined. Each but the last is longer than any secret. */
+export function quotesSecret(parts: readonly string[], secrets: readonly string[]): boolean {
+  if (secrets.length === 0) return false;
+  const longest = Math.max(0, ...secrets.flatMap(spellingsOf).map(({ length }) => length));
+  const seams = parts.slice(1).map((part, index) => (parts[index]?.slice(-longest) ?? '') + part.slice(0, longest));
+  return longest > 0 && [...parts, ...seams].some((text) => redact(text, secrets) !== text);
+}
+
 /** A key as it is, in a URL, and in the JSON of encoders that escape more than they must. */
 function spellingsOf(secret: string): string[] {
   if (secret.length < SHORTEST_SECRET) return [];

@@ -454,10 +454,10 @@ export class Exchange {
   }
 
   private complete(attempt: Attempt, verdict: Whole, now: number): void {
-    const summary = verdict.held?.summary;
+    const summary = verdict.held?.summary ?? verdict.summary;
     this.noteOutput(attempt, now);
-    if (verdict.held) this.host.served(attempt.upstream, summary?.id);
-    else this.forward(attempt, now);
+    if (!verdict.held) this.forward(attempt, now);
+    if (verdict.held || summary?.id) this.host.served(attempt.upstream, summary?.id);
     if (summary) this.recorder.noteSummary(summary);
     this.closeAttempt('complete', undefined, now);
     if (this.wasCut) this.plan.record.rescued = true;

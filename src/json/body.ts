@@ -1,5 +1,5 @@
 import { sizeOf, sliceChunks, textOf } from '../core/bytes.ts';
-import { outline, type Outline, type Span } from './outline.ts';
+import { outline, Outliner, type Outline, type Span } from './outline.ts';
 import { asText, parseJson, type Json } from './value.ts';
 
 interface Member extends Span {
@@ -13,6 +13,10 @@ const MAX_SETTING_BYTES = 4096;
 
 export function outlineBody(chunks: readonly Buffer[]): Outline | undefined {
   return outline(chunks, MAX_MEMBERS);
+}
+
+export function bodyOutliner(chunks: readonly Buffer[]): Outliner {
+  return new Outliner(chunks, MAX_MEMBERS);
 }
 
 /**
@@ -37,7 +41,7 @@ export class JsonBody {
     if (!found || found.isArray || found.close < 0) return undefined;
     const members: Member[] = [];
     for (const { keyStart, start, end } of found.spans) {
-      const key = parseJson(textOf(chunks, keyStart, start - 1));
+      const key = start - keyStart <= MAX_SETTING_BYTES && parseJson(textOf(chunks, keyStart, start - 1));
       if (typeof key !== 'string') return undefined;
       members.push({ key, keyStart, start, end });
     }

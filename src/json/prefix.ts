@@ -9,6 +9,7 @@ const STRING_MARK = /["\\\x00-\x1f]/g;
 const ESCAPE = /^\\(?:["\\/bfnrt]|u[\da-fA-F]{4})$/;
 const ESCAPE_START = /^\\u[\da-fA-F]{0,3}$/;
 const NUMBER_START = /^-?(?:(?:0|[1-9]\d*)(?:\.|(?:\.\d+)?(?:[eE][+-]?\d*)?))?$/;
+const MAX_STEPS = 100_000;
 const WORDS = ['true', 'false', 'null'];
 
 /**
@@ -23,17 +24,20 @@ export class JsonPrefix {
   private expected: Expected = 'object';
   private readonly closers: string[] = [];
   private inString = false;
+  /** A piece had too much structure to follow in one turn of the event loop, so nothing is known from there on. */
+  private isLost = false;
   /** The escape, number or word that has begun. */
   private escape = '';
   private scalar = '';
 
   /** An object has begun, nothing in it is wrong, and it has not ended. */
   get isOpen(): boolean {
-    return this.closers.length > 0 && this.expected !== 'nothing';
+    return this.closers.length > 0 && this.expected !== 'nothing' && !this.isLost;
   }
 
   add(piece: string): this {
-    for (let at = 0; at < piece.length; at++) {
+    for (let at = 0, steps = 0; at < piece.length && !this.isLost; at++) {
+      this.isLost = ++steps > MAX_STEPS;
       if (this.escape !== '') this.readEscape(piece.charAt(at));
       else if (this.inString) at = this.readString(piece, at);
       else this.readOutside(piece.charAt(at));

@@ -7,9 +7,12 @@ export interface JsonObject {
   [key: string]: Json | undefined;
 }
 
-/** Gives nothing for text that is not JSON, or that nests too deep to be walked or written out again. */
+const OPENS_OBJECT = /^\s*\{/;
+const MAYBE_WIDE = 2 * 1024 * 1024;
+
+/** Gives nothing for text that is not JSON, or that is too deep to be walked or too wide to be built in one turn. */
 export function parseJson(text: string): Json | undefined {
-  if (text.length > 2 * MAX_DEPTH && nestsTooDeep(text)) return undefined;
+  if (text.length > 2 * MAX_DEPTH && isUnwieldy(text)) return undefined;
   try {
     return JSON.parse(text) as Json;
   } catch {
@@ -17,21 +20,24 @@ export function parseJson(text: string): Json | undefined {
   }
 }
 
-function nestsTooDeep(text: string): boolean {
-  // Nearly all text has too few brackets to need a closer look.
-  if (countOf('[', text) + countOf('{', text) < MAX_DEPTH) return false;
+function isUnwieldy(text: string): boolean {
+  // Nearly all text has too few brackets and commas to need a closer look.
+  const isShallow = countOf('[', text) + countOf('{', text) < MAX_DEPTH;
+  if (isShallow && (text.length < MAYBE_WIDE || countOf(',', text) < MAX_DEPTH)) return false;
   // Wrapped, any value is the one element of a list.
-  return outline([Buffer.from(`[${text}]`)], 1)?.tooDeep !== false;
+  const found = outline([Buffer.from(`[${text}]`)], 1);
+  return !found || found.tooDeep || found.close < 0;
 }
 
-function countOf(bracket: string, text: string): number {
+function countOf(mark: string, text: string): number {
   let count = 0;
-  for (let at = text.indexOf(bracket); at >= 0 && count < MAX_DEPTH; at = text.indexOf(bracket, at + 1)) count++;
+  for (let at = text.indexOf(mark); at >= 0 && count < MAX_DEPTH; at = text.indexOf(mark, at + 1)) count++;
   return count;
 }
 
 export function parseObject(text: string): JsonObject | undefined {
-  return asObject(parseJson(text));
+  // A failed parse costs as much as ten that succeed.
+  return OPENS_OBJECT.test(text) ? asObject(parseJson(text)) : undefined;
 }
 
 export function asObject(value: Json | undefined): JsonObject | undefined {

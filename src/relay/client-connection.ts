@@ -1,6 +1,6 @@
 import type { ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
-import type { ByteString } from '../core/bytes.ts';
+import { sizeOf, type ByteString } from '../core/bytes.ts';
 import type { HeaderMap } from '../core/http.ts';
 import { Account, type Ledger } from '../core/ledger.ts';
 import { atEndOfTick } from '../upstream/end-of-tick.ts';
@@ -14,6 +14,8 @@ export interface Downstream {
   start(status: number, headers: HeaderMap): void;
   /** A string is whole events, and a Buffer is part of any other body. */
   write(bytes: ByteString | Buffer): void;
+  /** Whole events that are too long to be copied in one step. */
+  writeParts(parts: ByteString[]): void;
   /** Bytes that only keep the connection alive. */
   heartbeat(bytes: ByteString): void;
   end(): void;
@@ -50,6 +52,9 @@ export class ClientConnection implements Downstream {
   private readonly ownHeaders: HeaderMap;
   private watcher: DownstreamWatcher | undefined;
   private pending: ByteString = '';
+  /** Present while a long write goes out, a part in each turn of the event loop. All else waits behind it. */
+  private parts: ByteString[] | undefined;
+  private afterParts: 'end' | 'abort' | undefined;
   private flushQueued = false;
   private headersOut = false;
   private blocked = false;
@@ -137,16 +142,29 @@ export class ClientConnection implements Downstream {
     if (!this.response.write(bytes)) this.checkBacklog(this.response);
   }
 
+  writeParts(parts: ByteString[]): void {
+    if (this.over || this.closed) return;
+    const isSending = this.parts !== undefined;
+    this.parts = [...(this.parts ?? []), this.pending, ...parts];
+    this.pending = '';
+    this.awaitReader(sizeOf(this.parts));
+    if (isSending) return;
+    this.watcher?.clientBlocked();
+    this.writeNextPart();
+  }
+
   heartbeat(bytes: ByteString): void {
     this.write(bytes);
   }
 
   end(): void {
-    if (!this.over && !this.closed) this.finish(this.pending);
+    if (this.parts) this.afterParts ??= 'end';
+    else if (!this.over && !this.closed) this.finish(this.pending);
   }
 
   abort(): void {
     if (this.over || this.closed) return;
+    if (this.parts) return void (this.afterParts ??= 'abort');
     const { response } = this;
     const { socket } = response;
     if (response.headersSent) this.flush();
@@ -161,7 +179,7 @@ export class ClientConnection implements Downstream {
   flush(): void {
     const { response, pending } = this;
     this.flushQueued = false;
-    if (this.over || this.closed) return;
+    if (this.over || this.closed || this.parts) return;
     this.pending = '';
     const { socket } = response;
     // In Node 20, `flushHeaders` would encode the headers' bytes a second time, as UTF-8. Node corks the socket, so
@@ -175,6 +193,27 @@ export class ClientConnection implements Downstream {
     } else if (!response.write(pending, 'latin1')) {
       this.checkBacklog(response);
     }
+  }
+
+  private writeNextPart(): void {
+    if (this.closed) return;
+    const part = this.parts?.shift();
+    if (part !== undefined) {
+      this.headersOut = true;
+      this.backlog?.hold(Math.max(part.length, this.backlog.held - part.length));
+      return void this.response.write(part, 'latin1', () => setImmediate(() => this.writeNextPart()));
+    }
+    this.parts = undefined;
+    this.caughtUp();
+    if (this.afterParts) this[this.afterParts]();
+    else this.flush();
+  }
+
+  private caughtUp(): void {
+    if (this.over || this.parts) return;
+    this.backlog?.hold(0);
+    this.runClientTimeout();
+    this.watcher?.clientDrained();
   }
 
   private writeHead(status: number, headers: HeaderMap): void {
@@ -211,10 +250,7 @@ export class ClientConnection implements Downstream {
     if (wasBlocked) return;
     written.once('drain', () => {
       this.blocked = false;
-      if (this.over) return;
-      this.backlog?.hold(0);
-      this.runClientTimeout();
-      this.watcher?.clientDrained();
+      this.caughtUp();
     });
     this.watcher?.clientBlocked();
   }
@@ -232,7 +268,7 @@ export class ClientConnection implements Downstream {
   private runClientTimeout(): void {
     const { socket, req: request } = this.response;
     const { clientTimeout } = this.policy;
-    const waiting = this.blocked || this.over || !request.complete;
+    const waiting = this.blocked || this.parts !== undefined || this.over || !request.complete;
     socket?.setTimeout(waiting && clientTimeout < Infinity ? clientTimeout : 0);
   }
 }

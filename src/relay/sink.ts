@@ -1,6 +1,7 @@
 import type { AnswerStream } from '../attempt/answer-stream.ts';
 import type { Attempt } from '../attempt/attempt.ts';
 import type { Whole } from '../attempt/judge.ts';
+import type { RelayedBody } from '../attempt/relayed.ts';
 import { encodeUtf8, withoutBom, type ByteString } from '../core/bytes.ts';
 import { gatewayError, withRequestId, type ApiError } from '../core/errors.ts';
 import type { Failure } from '../core/failure.ts';
@@ -27,6 +28,10 @@ export class Sink implements ExchangeSink {
   /** The events that are flowing, and how many with data had come at the last write. */
   private answer: AnswerStream | undefined;
   private dataEvents = 0;
+  /** The body that is flowing, if it is not events. */
+  private relayed: RelayedBody | undefined;
+  /** Heartbeats have promised events, and the upstream then gave JSON, which goes out as the data of one. */
+  private isJsonEvent = false;
   private body: 'empty' | 'heartbeats' | 'begun' = 'empty';
 
   constructor(plan: ExchangePlan, client: Downstream, observer: Observer, now: number) {
@@ -45,7 +50,9 @@ export class Sink implements ExchangeSink {
     const { phase } = this;
     const padded = settings.padJson && call.kind === 'generate';
     if (phase === 'holding') return call.stream || padded ? this.lastWriteAt + settings.commitAfter : Infinity;
-    const beats = this.sendsEvents ? !this.answer?.markerSent : padded && phase === 'waiting';
+    const beats = this.sendsEvents
+      ? !this.answer?.markerSent && call.proof?.heartbeat !== false
+      : padded && phase === 'waiting';
     return beats && phase !== 'ended' ? this.lastWriteAt + settings.heartbeat : Infinity;
   }
 
@@ -77,6 +84,8 @@ export class Sink implements ExchangeSink {
       if (this.phase === 'holding')
         this.start(attempt.status ?? 200, answer ? streamHeaders(headers) : headers, attempt);
       this.phase = 'flowing';
+      if (!answer) this.beginJsonEvent(now);
+      this.relayed = attempt.body.relayed;
       this.sendsEvents = answer !== undefined;
       this.answer = answer;
       this.lastWriteAt = now;
@@ -87,15 +96,18 @@ export class Sink implements ExchangeSink {
     if (!answer) return;
     const isLife = answer.dataEvents > this.dataEvents || !this.plan.preferences.quirks.ignoresComments;
     this.dataEvents = answer.dataEvents;
-    this.writeEvents(answer.take(), isLife ? now : this.lastWriteAt);
+    this.writeReady(answer, isLife ? now : this.lastWriteAt);
   }
 
   complete(attempt: Attempt, { held }: Whole, now: number): void {
     const { phase, answer } = this;
     this.phase = 'ended';
     if (held && phase === 'holding') return this.respond(attempt.status ?? 200, attempt.headers, held.bytes);
-    if (held) this.writeBytes(Buffer.from(held.bytes, 'latin1'), now);
-    else if (answer) this.writeEvents(answer.close(this.ending(undefined)), now);
+    if (held) {
+      this.beginJsonEvent(now);
+      this.writeBytes(Buffer.from(held.bytes, 'latin1'), now);
+    } else if (answer) this.writeEvents(answer.close(this.ending(undefined)), now);
+    if (this.isJsonEvent) this.writeEvents('\n\n', now);
     this.client.end();
   }
 
@@ -107,7 +119,8 @@ export class Sink implements ExchangeSink {
     if (phase === 'holding') return this.respondWithFailure(failure);
     // An error that was too long to hold has been relayed whole.
     if (phase === 'flowing' && !answer && failure.response) return this.client.end();
-    if (!this.sendsEvents || !wire.generation) return this.client.abort();
+    if (!this.sendsEvents) return this.failRelayed(withRequestId(failure.error, record.request_id), now);
+    if (!wire.generation && call.proof?.cut !== 'error') return this.client.abort();
 
     const missed = answer && !answer.raised && failure.stated;
     let error = missed ? gatewayError('upstream_failed', missed.message) : failure.error;
@@ -127,6 +140,18 @@ export class Sink implements ExchangeSink {
   abort(): void {
     this.phase = 'ended';
     this.client.abort();
+  }
+
+  private failRelayed({ message }: ApiError, now: number): void {
+    const event = this.relayed?.errorEvent?.(message);
+    if (event === undefined) return this.client.abort();
+    this.writeEvents(encodeUtf8(event), now);
+    this.client.end();
+  }
+
+  private beginJsonEvent(now: number): void {
+    this.isJsonEvent = this.sendsEvents;
+    if (this.isJsonEvent) this.writeEvents('data: ', now);
   }
 
   private ending(error: ApiError | undefined): StreamEnd {
@@ -156,6 +181,14 @@ export class Sink implements ExchangeSink {
     this.client.start(status, headers);
   }
 
+  private writeReady(answer: AnswerStream, at: number): void {
+    const parts = answer.takeIfLong();
+    if (!parts) return this.writeEvents(answer.take(), at);
+    this.lastWriteAt = at;
+    this.client.writeParts(this.body === 'heartbeats' ? parts.with(0, withoutBom(parts[0] ?? '')) : parts);
+    this.body = 'begun';
+  }
+
   private writeEvents(events: ByteString, at: number): void {
     if (events === '') return;
     this.lastWriteAt = at;
@@ -165,6 +198,7 @@ export class Sink implements ExchangeSink {
   }
 
   private writeBytes(chunk: Buffer, now: number): void {
+    if (this.isJsonEvent) return this.writeEvents(withoutBom(chunk.toString('latin1')).replace(/[\r\n]+/g, ''), now);
     this.lastWriteAt = now;
     this.client.write(this.body === 'heartbeats' ? Buffer.from(withoutBom(chunk.toString('latin1')), 'latin1') : chunk);
     this.body = 'begun';

@@ -1,4 +1,4 @@
-import type { ByteString } from '../core/bytes.ts';
+import { concatenate, type ByteString } from '../core/bytes.ts';
 import { withRequestId, type ApiError } from '../core/errors.ts';
 import type { HeaderMap } from '../core/http.ts';
 import type { ExchangeRecord, Outcome } from '../core/record.ts';
@@ -65,6 +65,10 @@ export class Broadcast implements Downstream, Source {
   write(bytes: ByteString | Buffer): void {
     this.recording.append(this.redacted(typeof bytes === 'string' ? bytes : bytes.toString('latin1')));
     if (!this.recording.isWhole) this.readersChanged();
+  }
+
+  writeParts(parts: ByteString[]): void {
+    this.write(concatenate(parts));
   }
 
   heartbeat(bytes: ByteString): void {

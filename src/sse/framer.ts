@@ -1,4 +1,5 @@
-import { Pieces, type ByteString } from '../core/bytes.ts';
+import { concatenate, Pieces, type ByteString } from '../core/bytes.ts';
+import { LONG_BLOCK, LongBlock } from './long-block.ts';
 
 /** Two line ends in a row. CR CR closes an event at once: a stream that ends lines so sends no LF to wait for. */
 const BOUNDARY = /\r\r|\n(?:\r\n|\r|\n)/g;
@@ -16,16 +17,30 @@ export interface Run {
   captured: ByteString;
 }
 
+/** A block that is too long to be parsed, searched or copied in one step. */
+export interface Long {
+  bytes: ByteString;
+  parts: ByteString[];
+  /** What to read in its place, and whether that lacks any of its JSON. */
+  short: ByteString;
+  isAbridged: boolean;
+}
+
 /**
  * Splits a byte stream into blocks, each up to and including a blank line. Joined, the blocks and the tail are
  * exactly the input. Its cost is linear, however the input is divided.
  */
 export class Framer {
+  /** Set while the block that was given last is a long one. */
+  long: Long | undefined;
   private chunk: ByteString = '';
   private at = 0;
   private hasCr: boolean | undefined;
   /** The unfinished block's earlier bytes. Its last few stay in `chunk`, where a boundary may begin in them. */
   private tail: Pieces | undefined;
+  /** Follows the unfinished block once it is long. It has read the first `ahead` bytes of `chunk` too. */
+  private reading: LongBlock | undefined;
+  private ahead = 0;
 
   /** Call only once `next` has given nothing. */
   push(bytes: ByteString): void {
@@ -37,14 +52,18 @@ export class Framer {
   /** The next whole block, or nothing until more bytes come. */
   next(): ByteString | undefined {
     const { chunk, at, tail } = this;
+    this.long = undefined;
     if (at === chunk.length) {
       this.chunk = '';
       this.at = 0;
       return undefined;
     }
     const end = this.blockEnd();
+    const until = end < 0 ? chunk.length : end;
+    if ((tail?.length ?? 0) + until - at > LONG_BLOCK) this.readLong(until);
     if (end < 0) {
       const kept = Math.max(at, chunk.length - 2);
+      this.ahead = chunk.length - kept;
       if (kept > at) (this.tail ??= new Pieces()).add(chunk.slice(at, kept));
       this.chunk = chunk.slice(kept);
       this.at = 0;
@@ -52,6 +71,7 @@ export class Framer {
     }
     this.at = end;
     this.tail = undefined;
+    if (this.reading) return this.closeLong(this.reading, tail ?? new Pieces(), chunk.slice(at, end));
     return tail ? tail.join() + chunk.slice(at, end) : chunk.slice(at, end);
   }
 
@@ -79,12 +99,37 @@ export class Framer {
     return (this.tail?.length ?? 0) + this.chunk.length - this.at;
   }
 
+  /** The unfinished block, or what to read in its place if it is long. */
+  get shortTail(): ByteString {
+    return this.reading?.short ?? (this.tail?.join() ?? '') + this.chunk.slice(this.at);
+  }
+
+  /** The unfinished block's last two bytes, which say how it can be closed. */
+  get tailEnd(): ByteString {
+    return this.chunk.slice(this.at).slice(-2);
+  }
+
   takeTail(): ByteString {
-    const tail = (this.tail?.join() ?? '') + this.chunk.slice(this.at);
+    const { tail = new Pieces(), reading } = this;
+    const last = this.chunk.slice(this.at);
     this.tail = undefined;
     this.chunk = '';
     this.at = 0;
-    return tail;
+    return reading ? this.closeLong(reading, tail, last) : tail.join() + last;
+  }
+
+  private readLong(until: number): void {
+    const from = this.reading ? this.ahead : this.at;
+    const earlier = this.reading ? '' : (this.tail?.join() ?? '');
+    (this.reading ??= new LongBlock()).push(earlier + this.chunk.slice(from, until));
+  }
+
+  private closeLong({ short, isAbridged }: LongBlock, tail: Pieces, last: ByteString): ByteString {
+    tail.add(last);
+    const parts = tail.takeParts();
+    this.reading = undefined;
+    this.long = { bytes: concatenate(parts), parts, short, isAbridged };
+    return this.long.bytes;
   }
 
   private blockEnd(): number {

@@ -8,6 +8,7 @@ import { headerValue, isLabelledSse, type HeaderMap } from '../core/http.ts';
 import type { Upstream } from '../core/settings.ts';
 import { atEndOfTick } from './end-of-tick.ts';
 import { responseHeaders } from './headers.ts';
+import { LARGE_READ, Pacer, type Paced } from './pacer.ts';
 import type { AttemptHandle, AttemptListener } from './transport.ts';
 
 /** One error serves every cancellation, since making a stack trace is costly and nobody reads it. */
@@ -64,7 +65,7 @@ export function watchSockets(): () => void {
 }
 
 /** One request over undici. Its callbacks are synchronous, so an event costs no promise and no stream. */
-export class HttpAttempt implements Dispatcher.DispatchHandler, AttemptHandle {
+export class HttpAttempt implements Dispatcher.DispatchHandler, AttemptHandle, Paced {
   /** Gives the connection back, saying whether the response came to its end. */
   release: ((isWhole: boolean) => void) | undefined;
   redirects: { follows(status: number, headers: HeaderMap): boolean } | undefined;
@@ -76,6 +77,9 @@ export class HttpAttempt implements Dispatcher.DispatchHandler, AttemptHandle {
   private decoder: Transform | undefined;
   private readonly olderConnections = connectionsOpened;
   private arrived: Buffer[] | undefined;
+  /** Present from the first large read on. */
+  private pacer: Pacer | undefined;
+  private isPausedForClient = false;
   private sentAt = 0;
   private answered = false;
   private bodyOver = false;
@@ -92,13 +96,24 @@ export class HttpAttempt implements Dispatcher.DispatchHandler, AttemptHandle {
   }
 
   pause(): void {
-    (this.decoder ?? this.controller)?.pause();
+    this.isPausedForClient = true;
+    this.paceChanged();
   }
 
   resume(): void {
-    if (this.decoder) this.decoder.resume();
+    this.isPausedForClient = false;
+    this.paceChanged();
+  }
+
+  paceChanged(): void {
     // A finished request's connection may be serving another by now.
-    else if (!this.bodyOver) this.controller?.resume();
+    const source = this.decoder ?? (this.bodyOver ? undefined : this.controller);
+    if (this.isPausedForClient || this.pacer?.isBehind) source?.pause();
+    else source?.resume();
+  }
+
+  deliver(bytes: Buffer): void {
+    this.listener?.data(bytes);
   }
 
   cancel(): void {
@@ -158,7 +173,13 @@ export class HttpAttempt implements Dispatcher.DispatchHandler, AttemptHandle {
     const { arrived } = this;
     if (!arrived) return;
     this.arrived = undefined;
-    this.listener?.data((arrived.length === 1 && arrived[0]) || Buffer.concat(arrived));
+    this.pace((arrived.length === 1 && arrived[0]) || Buffer.concat(arrived));
+  }
+
+  private pace(bytes: Buffer): void {
+    if (bytes.length >= LARGE_READ) this.pacer ??= new Pacer(this);
+    if (this.pacer) this.pacer.push(bytes);
+    else this.listener?.data(bytes);
   }
 
   onResponseEnd(): void {
@@ -191,7 +212,7 @@ export class HttpAttempt implements Dispatcher.DispatchHandler, AttemptHandle {
     delete headers['content-encoding'];
     delete headers['content-length'];
     this.decoder = decoder
-      .on('data', (chunk: Buffer) => this.listener?.data(chunk))
+      .on('data', (chunk: Buffer) => this.pace(chunk))
       .on('drain', () => this.bodyOver || controller.resume())
       .on('end', () => this.finish())
       .on('error', () => {
@@ -202,6 +223,11 @@ export class HttpAttempt implements Dispatcher.DispatchHandler, AttemptHandle {
 
   private finish(cause: ConnectionFault = 'unreachable'): void {
     this.flush();
+    if (this.pacer) this.pacer.afterAll(() => this.report(cause));
+    else this.report(cause);
+  }
+
+  private report(cause: ConnectionFault): void {
     const { listener, fault } = this;
     this.listener = undefined;
     if (fault === undefined) listener?.bodyEnded();

@@ -5,6 +5,8 @@ import { JsonBody, JsonList, outlineBody } from '../json/body.ts';
 import { MAX_DEPTH } from '../json/outline.ts';
 import type { Json } from '../json/value.ts';
 import { WIRES } from './index.ts';
+import { opaqueWith } from './opaque.ts';
+import { proofFor, type Proof } from './proofs.ts';
 import type { Endpoint, RequestLine, Wire } from './wire.ts';
 
 /** A client's request, as far as the gateway needs to understand it. */
@@ -13,6 +15,8 @@ export interface Call extends RequestLine {
   /** The wire whose key header and error shape apply. On an opaque path it is told by the client's headers. */
   dialect: Wire;
   kind: Endpoint['kind'];
+  /** How a stream that is only passed through is known to be whole, where its format is known. */
+  readonly proof: Proof | undefined;
   model: string | undefined;
   readonly modelInPath: boolean;
   stream: boolean;
@@ -58,6 +62,7 @@ export function identify(line: RequestLine, headers: HeaderMap): Call {
     wire,
     dialect: wire === WIRES.opaque ? dialectOf(merged.path, headers) : (endpoint.dialect ?? wire),
     kind,
+    proof: kind === 'compute' || kind === 'opaque' ? proofFor(merged.path) : undefined,
     model,
     modelInPath: model !== undefined,
     stream: endpoint.stream ?? false,
@@ -86,7 +91,13 @@ export function isModelCall(call: Call): boolean {
 
 /** The protocol of a call's events. Only a generation's are known. */
 export function wireOfEvents(call: Call): Wire {
+  if (call.proof?.framing === 'events') return opaqueWith(call.proof);
   return call.kind === 'compute' ? WIRES.opaque : call.wire;
+}
+
+/** Whether a JSON answer has to be turned into the events of the call's wire. */
+export function needsEvents(call: Call): boolean {
+  return call.stream && call.kind !== 'compute';
 }
 
 /** Whether the call has no model to be routed by: files, batches, stored responses and the like. */
@@ -95,8 +106,12 @@ export function isUnlabelled(call: Call): boolean {
 }
 
 /** Completes a model call from its body. A body that is not JSON is the upstream's to refuse. */
-export function attachBody(call: Call, bytes: readonly Buffer[], decoded = bytes): ApiError | undefined {
-  const found = outlineBody(decoded);
+export function attachBody(
+  call: Call,
+  bytes: readonly Buffer[],
+  decoded = bytes,
+  { found } = { found: outlineBody(decoded) },
+): ApiError | undefined {
   if (found?.tooDeep) return gatewayError('bad_request', `the body nests deeper than ${MAX_DEPTH} levels`);
   const body = found && JsonBody.scan(decoded, found);
   call.bytes = bytes;
@@ -118,6 +133,7 @@ export function attachBody(call: Call, bytes: readonly Buffer[], decoded = bytes
   }
   call.model = model;
   call.wire.storage?.read(body, call);
+  if (call.proof?.streamInBody) call.stream = isOn(body.setting('stream'));
   if (call.kind !== 'generate') return undefined;
   if (!call.wire.streamInUrl) call.stream = isOn(body.setting('stream'));
   if (call.stream) call.choices = call.wire.generation?.requests.choices?.(body) ?? 1;

@@ -1,8 +1,17 @@
 // What the wires' readers share.
 import type { ByteString } from '../core/bytes.ts';
-import { asCount, asText, hasContent, objectsOf, parseObject, type Json, type JsonObject } from '../json/value.ts';
+import {
+  asCount,
+  asText,
+  hasContent,
+  objectsOf,
+  parseJson,
+  parseObject,
+  type Json,
+  type JsonObject,
+} from '../json/value.ts';
 import { readFields, type SseFields } from '../sse/fields.ts';
-import { closingFor } from '../sse/framer.ts';
+import { closingFor, type Framer } from '../sse/framer.ts';
 import { ToolArguments } from './arguments.ts';
 import { isNormalStop, type Finish } from './finishes.ts';
 import { errorIn, stateError } from './stated-error.ts';
@@ -245,11 +254,22 @@ export function isPingEvent(block: ByteString): boolean {
   return PINGS.includes(event) || PINGS.includes(parseObject(data)?.type);
 }
 
-/** An unfinished tail as a closed event if its data is whole, and otherwise nothing. */
-export function closedIfWhole(tail: ByteString): ByteString {
-  const { data, error, stray } = readFields(tail);
+/** The bytes that close a framer's unfinished block, if its data is whole. Otherwise the block is dropped. */
+export function closeIfWhole(framer: Framer): ByteString | undefined {
+  const { data, error, stray } = readFields(framer.shortTail);
   const payload = error ?? data ?? stray;
   const whole = payload !== undefined && (payload.trim() === DONE || parseObject(payload) !== undefined);
   // An `error:` field may be plain text, which is whole once its line has ended.
-  return whole || (error !== undefined && /[\r\n]/.test(tail.slice(-1))) ? tail + closingFor(tail) : '';
+  if (whole || (error !== undefined && /[\r\n]$/.test(framer.tailEnd))) return closingFor(framer.tailEnd);
+  framer.takeTail();
+  return undefined;
+}
+
+/** Whether the unfinished last block of an unknown protocol is surely cut. Plain text may be whole at any length. */
+export function isHalfEvent(tail: ByteString): boolean {
+  const { data, stray } = readFields(tail);
+  const payload = (data ?? stray)?.trim();
+  if (payload === undefined || payload === DONE) return false;
+  if (/^[[{]/.test(payload)) return parseJson(payload) === undefined;
+  return /(?:^|[\r\n])(?:d|da|dat|data:? ?)$/.test(tail);
 }

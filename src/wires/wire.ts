@@ -139,6 +139,8 @@ export interface StreamReader extends Usage {
   readonly finishReason: string | undefined;
   /** The reason is the model's ordinary stop, not a limit, a filter or a tool call. */
   readonly stoppedNormally: boolean;
+  /** A stream that is only passed through has shown its format, and that format's last event has not come. */
+  readonly awaitsLast?: boolean;
   /** The upstream sent its end marker. */
   readonly endMarker: boolean;
   /** The id under which the provider keeps this answer, where it keeps one. */

@@ -343,5 +343,6 @@ test.each([
   const huge = chat.delta('\n'.repeat(lines));
   const gateway = await gatewayTo(await startUpstream(streams([...chat.begun(['a', 'b']), ...rest(huge)])));
   expect((await gateway.send(chat.request())).text.includes(huge)).toBe(true);
-  expect(await gateway.record()).toMatchObject({ outcome, chars: lines + 2 });
+  // Only the first 4 MiB of an event's text are read, and each of these characters takes two bytes.
+  expect(await gateway.record()).toMatchObject({ outcome, chars: expect.closeTo(2 * 1024 * 1024, -3) });
 });

@@ -2,6 +2,7 @@
 import assert from 'node:assert/strict';
 import { once } from 'node:events';
 import http from 'node:http';
+import net from 'node:net';
 import { json } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { gzipSync } from 'node:zlib';
@@ -10,6 +11,7 @@ import { plain } from '../bench/workloads.ts';
 import { open } from '../support/gateway.ts';
 import { SCRIPTS, TEXT } from '../support/scripts.ts';
 import { gate, streams } from '../support/upstream.ts';
+import { SHAPES } from './shapes.ts';
 import { MIB, settlesAt, startSubject, unlessHung } from './subject.ts';
 
 const { chat } = SCRIPTS;
@@ -172,8 +174,8 @@ async function openBystander({ url }, index) {
   const response = await answering;
   return {
     /** Gives the event's delay. */
-    async tick() {
-      await sleep(20);
+    async tick(pause = 20) {
+      await sleep(pause);
       const sentAt = performance.now();
       sent.push(chat.delta(`${sent.length},`));
       response.write(sent.at(-1));
@@ -255,4 +257,84 @@ export async function hostile({ latest }) {
   assert.deepEqual([gateway.faults, timedOut], [[], []]);
   assert.equal(await gateway.stop(), 0);
   return report.join('');
+}
+
+const LONGEST_TURN = 100;
+const SIZES = {
+  '512 MiB settings': { size: 7.5 * MIB, limits: LIMITS, flags: AS_IN_A_CONTAINER, cap: CAP },
+  defaults: { size: 48 * MIB, limits: {}, flags: [], cap: Infinity },
+};
+
+/** Sends a shape's request, and counts the bytes of the answer without keeping them. */
+async function lengthOfAnswer({ url }, { request = chat.request(), rawRequest }) {
+  if (rawRequest) {
+    const socket = net.connect(new URL(url).port, '127.0.0.1');
+    const head = 'host: a\r\nx-serve: shape\r\nconnection: close\r\ntransfer-encoding: chunked';
+    socket.write(`POST ${request.path} HTTP/1.1\r\n${head}\r\n\r\n${rawRequest}`);
+    await once(socket.resume(), 'close');
+    return undefined;
+  }
+  const { path, body, headers } = request;
+  const sent = http.request(url, { path, method: 'POST', agent: false, headers: { ...headers, 'x-serve': 'shape' } });
+  sent.on('error', () => {}).end(Buffer.isBuffer(body) ? body : JSON.stringify(body));
+  const [response] = await once(sent, 'response');
+  let length = 0;
+  response.on('data', (chunk) => (length += chunk.length)).on('error', () => {});
+  await new Promise((resolve) => response.on('close', resolve));
+  return length;
+}
+
+/** One input, in a process of its own, beside one healthy stream. */
+async function measure(upstream, shape, { limits, flags }) {
+  const { origin: url } = upstream;
+  // With a secret to hide and a choice of upstreams, the gateway has the most to look for.
+  const upstreams = [
+    { name: 'main', url, key: 'sk-our-secret', models: ['m'] },
+    { name: 'other', url, key: 'none', priority: 2, models: ['m'], wires: ['chat', 'opaque'] },
+    { name: 'folding', url, key: 'none', models: ['folded'], stream: 'force' },
+  ];
+  const gateway = await startSubject({ limits, upstreams, clients: 'open', retry: { attempts: 1 } }, flags);
+  const body = Buffer.from(shape.body);
+  const raw = shape.raw && Buffer.from(shape.raw, 'latin1');
+  SERVE.shape = (response) => {
+    response.writeHead(shape.status ?? 200, { ...shape.headers, connection: 'close' }).flushHeaders();
+    if (raw) response.socket.end(raw);
+    else response.end(body);
+  };
+  const bystander = await openBystander(gateway, 0);
+  const recorded = gate();
+  gateway.onRecord = recorded.open;
+  await gateway.longestTurn();
+
+  let [isOver, gap] = [false, 0];
+  const answered = Promise.all([lengthOfAnswer(gateway, shape), recorded]).finally(() => (isOver = true));
+  while (!isOver) gap = Math.max(gap, await bystander.tick(1));
+  const [length, { outcome }] = await answered;
+  const [turn, peak] = [await gateway.longestTurn(), await gateway.peakMemory()];
+  await bystander.finish();
+  await settlesAt(0, () => (shape.changed ? 0 : gateway.metric('streamward_buffered_bytes')), 'bytes held');
+  assert.deepEqual([gateway.faults, await gateway.stop()], [[], 0]);
+  const isUnchanged = length === undefined || shape.changed || length === (shape.length ?? body.length);
+  const isRight = outcome === (shape.outcome ?? 'complete') && (outcome !== 'complete' || isUnchanged);
+  return { gap, turn, peak, outcome, isRight };
+}
+
+/** How long each shape of input holds up a neighbour. `only` picks shapes by a pattern. */
+export async function neighbours({ latest, only = '', sizes }) {
+  const upstream = await startBenchUpstream();
+  upstream.serve = (response, request) => SERVE[request.headers['x-serve']](response);
+  const failures = [];
+  for (const [settings, { size, cap, ...subject }] of Object.entries(SIZES).slice(0, sizes)) {
+    console.log(`${settings}, inputs of ${size / MIB} MiB: longest gap, longest turn in CPU time, peak memory`);
+    for (const [name, shapeOf] of Object.entries(SHAPES).filter(([name]) => new RegExp(only).test(name))) {
+      const shape = shapeOf(size);
+      const { gap, turn, peak, outcome, isRight } = await unlessHung(measure(upstream, shape, subject), name);
+      const figures = `${gap.toFixed(0)} ms, ${turn.toFixed(0)} ms, ${(peak / MIB).toFixed(0)} MiB`;
+      console.log(`  ${name}: ${figures}; ${outcome}`);
+      if (!isRight || gap > latest || turn > LONGEST_TURN || peak > cap) failures.push(`${name} (${settings})`);
+    }
+  }
+  upstream.close();
+  assert.deepEqual(failures, []);
+  return `no turn took ${LONGEST_TURN} ms`;
 }

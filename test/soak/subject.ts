@@ -10,7 +10,7 @@ import { createInterface } from 'node:readline';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { ROOT } from '../support/tools.ts';
 
-const REPORT_HEAP = `data:text/javascript,process.on('message', () => { gc(); gc(); process.send(process.memoryUsage()); });`;
+const PROBE = join(import.meta.dirname, 'probe.ts');
 export const MIB = 1024 * 1024;
 
 export async function startSubject(config, nodeFlags = []) {
@@ -24,7 +24,7 @@ export async function startSubject(config, nodeFlags = []) {
     await rename(draft, file);
   };
   await save(config);
-  const args = ['--expose-gc', '--import', REPORT_HEAP, ...nodeFlags, join(ROOT, 'dist/main.js'), '--config', file];
+  const args = ['--expose-gc', '--import', PROBE, ...nodeFlags, join(ROOT, 'dist/main.js'), '--config', file];
   const child = spawn(process.execPath, args, { stdio: ['ignore', 'pipe', 'inherit', 'ipc'] });
   const exited = once(child, 'exit');
   process.once('exit', () => {
@@ -38,6 +38,8 @@ export async function startSubject(config, nodeFlags = []) {
     exited.then(() => Promise.reject(new Error('the gateway did not start'))),
   ]);
   const { url, admin } = JSON.parse(listening);
+  const memory = async (name) =>
+    1024 * Number(new RegExp(`${name}:\\s+(\\d+)`).exec(await readFile(`/proc/${child.pid}/status`, 'utf8'))[1]);
   const subject = {
     url,
     stdout: child.stdout,
@@ -62,10 +64,16 @@ export async function startSubject(config, nodeFlags = []) {
       const [{ heapUsed, external }] = await once(child, 'message');
       return heapUsed + external;
     },
+    /** The most CPU time that one turn of the event loop has taken since the last call, in milliseconds. */
+    async longestTurn() {
+      child.send('turn');
+      const [milliseconds] = await once(child, 'message');
+      return milliseconds;
+    },
     descriptors: async () => (await readdir(`/proc/${child.pid}/fd`)).length,
     /** The kernel's high-water mark of resident memory, so no spike can fall between two readings. */
-    peakMemory: async () =>
-      1024 * Number(/VmHWM:\s+(\d+)/.exec(await readFile(`/proc/${child.pid}/status`, 'utf8'))[1]),
+    peakMemory: () => memory('VmHWM'),
+    memory: () => memory('VmRSS'),
     /** Resolves with the exit code. */
     async stop() {
       child.kill('SIGTERM');
