@@ -24,7 +24,7 @@ const dropped = async (gateway) => Number(/^streamward_spans_dropped_total (\d+)
 
 it("makes a server span under the caller's, and a client span for each attempt, and sends them at shutdown", async () => {
   const receiver = await startReceiver();
-  const usage = { prompt_tokens: 9, completion_tokens: 5, cached_tokens: 4, reasoning_tokens: 2 };
+  const usage = { cached_tokens: 4, reasoning_tokens: 2 };
   const gateway = await start(
     receiver.url,
     [
@@ -42,7 +42,7 @@ it("makes a server span under the caller's, and a client span for each attempt, 
   const request = traced('01');
   await gateway.send({
     ...request,
-    path: `${request.path}?key=private`,
+    path: `${request.path}?key=queried`,
     headers: { ...request.headers, 'thread-id': 'run-7', 'x-streamward-user': 'ada' },
   });
   const record = await gateway.record();
@@ -72,15 +72,15 @@ it("makes a server span under the caller's, and a client span for each attempt, 
       'gen_ai.operation.name': 'chat',
       'gen_ai.provider.name': 'openai',
       'gen_ai.response.finish_reasons': ['stop'],
-      'gen_ai.usage.input_tokens': 9,
-      'gen_ai.usage.output_tokens': 5,
+      'gen_ai.usage.input_tokens': 11,
+      'gen_ai.usage.output_tokens': 7,
       'gen_ai.usage.cache_read.input_tokens': 4,
       'gen_ai.usage.reasoning.output_tokens': 2,
       'server.address': '127.0.0.1',
     },
   });
   expect(JSON.stringify(record)).toContain('a private prompt');
-  expect(String(receiver.exports[0].body)).not.toMatch(/private|their_word|secret-key|Hello/);
+  expect(String(receiver.exports[0].body)).not.toMatch(/private|queried|their_word|secret-key|Hello/);
 });
 
 it.for([
