@@ -4,10 +4,11 @@ import { join } from 'node:path';
 import { Readable } from 'node:stream';
 import { gzipSync } from 'node:zlib';
 import * as fc from 'fast-check';
-import { afterAll, describe, expect, it, vi } from 'vitest';
+import { afterAll, afterEach, beforeEach, describe, expect, it, vi } from 'vitest';
 import { CutTimes } from '../../src/commands/report/clusters.ts';
-import { readSince, run } from '../../src/commands/report/index.ts';
+import { run } from '../../src/commands/report/index.ts';
 import { readLines } from '../../src/commands/report/lines.ts';
+import { readPeriod } from '../../src/commands/report/period.ts';
 import { UsageError } from '../../src/commands/flags.ts';
 import { attemptOf, recordOf } from '../support/records.ts';
 
@@ -17,6 +18,8 @@ const NOON = Date.UTC(2025, 5, 1, 12);
 
 const folder = mkdtempSync(join(tmpdir(), 'streamward-report-'));
 afterAll(() => rmSync(folder, { recursive: true }));
+beforeEach(() => void vi.stubEnv('TZ', 'UTC'));
+afterEach(() => void vi.unstubAllEnvs());
 
 async function runWith(args) {
   const [out, err] = ['log', 'error'].map((name) => vi.spyOn(console, name).mockImplementation(() => {}));
@@ -96,6 +99,10 @@ describe('a stored log', () => {
     ['rotated files', STORED.split(/(?<=\n)(?=.*"stall")/).map((part, index) => (index ? part : gzipSync(part)))],
   ])('reads the same through %s', async (_form, contents) => {
     expect(await json(contents)).toEqual({ ...(await json(STORED)), lines: expect.objectContaining({ damaged: 0 }) });
+    const search = ['--client', 'WebApp', '--outcome', 'failed', '--since', '2027-01-02T16:02:23.500Z'];
+    const { stdout } = await report(contents, ...search);
+    expect(stdout).toBe((await report(STORED, ...search)).stdout);
+    expect(stdout).toMatch(/^Found [1-4] requests? since .*, among 10 records[^]*attempt 1 on main: /);
   });
 
   it('gives the same lines wherever chunks end', async () => {
@@ -150,12 +157,15 @@ describe('bad input', () => {
     const { stdout } = await report(logOf(records));
     expect(stdout).toContain(`${records.length - odd.length} requests`);
     expect(stdout).not.toMatch(/NaN|undefined|Infinity/);
+    const listed = await report(logOf(records), '--upstream', 'main', '--limit', '1000');
+    expect(listed.stdout).toMatch(/^Found \d{3} requests/);
+    expect(listed.stdout).not.toMatch(/NaN|undefined|Infinity|\[object/);
   });
 
   it('keeps names from steering a terminal', async () => {
     const model = 'a\x1b[2J\x9b\u202e\nforged';
-    const log = logOf([{ model, client: model, upstream: model }]);
-    for (const flags of [[], ['--json']]) {
+    const log = logOf([{ model, client: model, upstream: model, user: model, conversation: model, request_id: model }]);
+    for (const flags of [[], ['--json'], ['--user', model], ['--user', model, '--json']]) {
       expect((await report(log, ...flags)).stdout).not.toMatch(/[\x1b\x9b\u202e]|^forged/m);
     }
     expect((await json(log)).by_model[0].name).toBe(model);
@@ -179,7 +189,7 @@ describe('a large log', () => {
   });
 });
 
-describe('--since', () => {
+describe('a period', () => {
   it('leaves out older records', async () => {
     const log = logOf(times(5, (hour) => ({ time: NOON + hour * 3_600_000 })));
     const { lines, by_hour } = await json(log, '--since', '2025-06-01T15:00');
@@ -191,13 +201,127 @@ describe('--since', () => {
     });
   });
 
-  it.each(['1h30m', '1.5h', '90 minutes', '2025-06-01 10:30', '2025-06-01T18:30+08:00', '2025-06-01 10:30:00 UTC'])(
-    'reads %s',
-    (text) => expect(readSince(text, NOON)).toBe(NOON - 90 * 60_000),
-  );
+  it.each([
+    ...[
+      '1h30m',
+      '1.5h',
+      '90 minutes ago',
+      '2025-06-01T18:30+08:00',
+      '2025-06-01 10:30:00 UTC',
+      '2025-06-01T10:30:00.000Z',
+    ],
+    ...['2025-06-01 12:30', '12:30', ' 12:30 PM', 'Today 12:30', '10:30 UTC', '6:30am America/New_York', '18:30 +0800'],
+  ])('reads "%s" in Berlin', (since) => {
+    vi.stubEnv('TZ', 'Europe/Berlin');
+    expect(readPeriod({ since }, NOON).since).toBe(NOON - 90 * 60_000);
+  });
 
-  it.each(['', '24', '1ms', '1M', '01/06/2025', '2025-02-30', '2025-13-01', 'yesterday'])('refuses "%s"', (text) => {
-    expect(() => readSince(text, NOON)).toThrow(UsageError);
+  it.each([
+    [{ around: '3pm' }, '05-31T14:45', '05-31T15:15'],
+    [{ around: '12:10' }, '06-01T11:55', '06-01T12:25'],
+    [{ around: 'yesterday' }, '05-31T00:00', '06-01T00:00'],
+    [{ around: 'yesterday 12am' }, '05-30T23:45', '05-31T00:15'],
+    [{ around: '2025-03-30 Europe/Berlin' }, '03-29T23:00', '03-30T22:00'],
+    [{ since: '23:00', until: '1:00' }, '05-31T23:00', '06-01T01:00'],
+    [{ since: '11:00', until: '13:00' }, '06-01T11:00', '06-01T13:00'],
+    [{ since: '7d', until: '9:00' }, '05-25T12:00', '06-01T09:00'],
+    [{ since: '2025-05-02', until: '2025-05-02' }, '05-02T00:00', '05-03T00:00'],
+  ])('takes %j as from %s to %s', (flags, since, until) => {
+    expect(readPeriod(flags, NOON)).toEqual({
+      since: Date.parse(`2025-${since}Z`),
+      until: Date.parse(`2025-${until}Z`),
+    });
+  });
+
+  it.each([
+    ...[
+      '',
+      '24',
+      '1ms',
+      '1M',
+      '01/06/2025',
+      '2025-02-30',
+      '2025-13-01',
+      '25:00',
+      '15pm',
+      'UTC',
+      '15:00 CST',
+      '15:00 No/Where',
+      '99999999999d',
+    ].map((since) => ({ since })),
+    { since: '1h', until: '2h' },
+    { since: '1h', around: '2h' },
+  ])('refuses %j', (flags) => expect(() => readPeriod(flags, NOON)).toThrow(UsageError));
+});
+
+describe('a search', () => {
+  const ID = '7b1a10c8-3bfa-4eca-b995-e4fe53e51a83';
+  const TRACE = '4bf92f3577b34da6a3ce929d0e0e4736';
+  const wanted = {
+    request_id: ID,
+    client_request_id: 'job/7',
+    trace_id: TRACE,
+    conversation: 'ses_d165e0aa2ffeDQQd9Nt4W15Rei',
+    client: 'web',
+    user: 'Zoë <z@example.com>',
+    address: '10.0.0.1',
+    agent: 'codex_exec/0.177.4',
+    model: '通义',
+    outcome: 'timeout',
+    attempts: [attemptOf({ upstream: 'first', upstream_request_id: 'req_011CSHoEeqs5C35K2UUqR7Fy' }), attemptOf()],
+  };
+  const near = { client: 'web2', address: '10.0.0.17', model: '通义-max', client_request_id: 'job/70', user: 'first' };
+  const log = logOf([near, wanted, near]);
+  /** As Go, PHP and Python write JSON. */
+  const escaped = log.replace(/[<>/\x80-\uffff]/g, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, '0')}`);
+
+  it.each([
+    ['--id', ID.toUpperCase()],
+    ['--id', ID.slice(0, 8)],
+    [
+      '--id',
+      `Reconnecting... 1/5 (stream disconnected before completion: connection lost (ECONNRESET) (request ${ID}))`,
+    ],
+    ['--id', `API Error: 502 connection lost (request\n   ${ID.slice(0, 15)}\n   ${ID.slice(15)})`],
+    ['--id', 'API Error: 529 {"error":{"message":"Overloaded"},"request_id":"req_011CSHoEeqs5C35K2UUqR7Fy"}'],
+    ['--id', `00-${TRACE}-00f067aa0ba902b7-01`],
+    ['--id', ' job/7 '],
+    ['--id', wanted.conversation],
+    ['--client', 'web'],
+    ['--user', 'ZOË <z@example.com>'],
+    ['--address', '10.0.0.1'],
+    ['--agent', 'Codex'],
+    ['--model', '通义'],
+    ['--upstream', 'first'],
+    ['--outcome', 'timeout'],
+    ['--outcome', 'Failed'],
+  ])('by %s %j finds that request alone', async (...flags) => {
+    for (const contents of [log, escaped]) expect((await json(contents, ...flags)).requests).toMatchObject([wanted]);
+  });
+
+  it('needs every filter to match, and fails when none does', async () => {
+    expect(await report(log, '--client', 'web', '--outcome', 'complete')).toEqual({
+      code: 1,
+      stdout: 'Found 0 requests, among 3 records.',
+      stderr: '',
+    });
+    await expect(report(log, '--outcome', 'cut')).rejects.toThrow(/truncated/);
+    await expect(report(log, '--limit', 'all')).rejects.toThrow(UsageError);
+  });
+
+  it('shows totals and the latest requests when many match, in whatever order the files come', async () => {
+    const [early, late] = [0, 50].map((from) =>
+      logOf(times(50, (index) => ({ time: NOON + from + index, request_id: `r${from + index}` }))),
+    );
+    const { stdout } = await report([late, early], '--model', 'm', '--limit', '3');
+    expect(stdout).toMatch(/^100 requests[^]*The latest 3 follow/);
+    expect(stdout.match(/r\d+$/gm)).toEqual(['r97', 'r98', 'r99']);
+  });
+
+  it('finds a record behind the half line that a crash left', async () => {
+    const [first, , last] = STORED.split('\n');
+    const { requests } = await json(first.slice(0, 120) + last, '--since', JSON.parse(last).time);
+    expect(requests).toEqual([JSON.parse(last)]);
   });
 });
 

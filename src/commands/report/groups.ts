@@ -13,6 +13,8 @@ export class Group {
   private readonly outcomes = noOutcomes();
   private inputTokens = 0;
   private outputTokens = 0;
+  private cachedTokens = 0;
+  private reasoningTokens = 0;
   private readonly firstOutput = new Percentiles();
   private readonly maxGap = new Percentiles();
 
@@ -22,9 +24,11 @@ export class Group {
     return this;
   }
 
-  addTokens({ inputTokens, outputTokens }: LoggedExchange): this {
+  addTokens({ inputTokens, outputTokens, cachedTokens, reasoningTokens }: LoggedExchange): this {
     this.inputTokens += inputTokens;
     this.outputTokens += outputTokens;
+    this.cachedTokens += cachedTokens;
+    this.reasoningTokens += reasoningTokens;
     return this;
   }
 
@@ -39,6 +43,8 @@ export class Group {
     this.count += other.count;
     this.inputTokens += other.inputTokens;
     this.outputTokens += other.outputTokens;
+    this.cachedTokens += other.cachedTokens;
+    this.reasoningTokens += other.reasoningTokens;
   }
 
   summary(name: string) {
@@ -52,6 +58,8 @@ export class Group {
       rates: { cut: rate('truncated'), empty: rate('empty'), timeout: rate('timeout'), error: rate('upstream_error') },
       input_tokens: this.inputTokens,
       output_tokens: this.outputTokens,
+      cached_tokens: this.cachedTokens,
+      reasoning_tokens: this.reasoningTokens,
       first_output_ms: this.firstOutput.summary(),
       max_gap_ms: this.maxGap.summary(),
     };

@@ -23,6 +23,10 @@ export function readRecord(line: string): Reading {
   return readFields(fields);
 }
 
+export function looksLikeRecord(line: string): boolean {
+  return line.includes('request_id') && line.includes('outcome');
+}
+
 function readFields(fields: JsonObject): Reading {
   if (isRecord(fields)) {
     const outcome = asOutcome(fields.outcome);
@@ -42,6 +46,7 @@ function readExchange(fields: JsonObject, outcome: Outcome) {
   const stream = fields.stream !== false && fields.stream !== 'false';
   const upstream = asText(fields.upstream);
   return {
+    fields,
     time: asTime(fields.time),
     outcome,
     model: asText(fields.model),
@@ -53,6 +58,8 @@ function readExchange(fields: JsonObject, outcome: Outcome) {
     maxGapMs: stream ? asWhole(fields.max_gap_ms) : undefined,
     inputTokens: asWhole(fields.input_tokens) ?? 0,
     outputTokens: asWhole(fields.output_tokens) ?? 0,
+    cachedTokens: asWhole(fields.cached_tokens) ?? 0,
+    reasoningTokens: asWhole(fields.reasoning_tokens) ?? 0,
     continued: fields.continued === true,
     /** It followed a resumable stream, whose answer has a record of its own. */
     rejoin: Boolean(asText(fields.follows)),
@@ -72,7 +79,7 @@ function asOutcome(value: Json | undefined): Outcome | undefined {
 }
 
 /** Some log stores export every value as text. */
-function asWhole(value: Json | undefined): number | undefined {
+export function asWhole(value: Json | undefined): number | undefined {
   return typeof value === 'number' || asText(value) ? asCount(Math.round(Number(value))) : undefined;
 }
 

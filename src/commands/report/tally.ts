@@ -1,6 +1,8 @@
 import { Clusters } from './clusters.ts';
+import type { Filter } from './filter.ts';
 import { Group, Groups } from './groups.ts';
-import { readRecord, type LoggedExchange } from './records.ts';
+import { looksLikeRecord, readRecord, type LoggedExchange } from './records.ts';
+import { Latest } from './requests.ts';
 
 const HOUR_MS = 3_600_000;
 const MAX_HOURS = 2 * 366 * 24;
@@ -10,8 +12,9 @@ export type Report = ReturnType<Tally['report']>;
 
 /** Sums up log lines in bounded space. */
 export class Tally {
-  readonly lines = { records: 0, rejoins: 0, before_since: 0, damaged: 0, other: 0 };
-  private readonly since: number | undefined;
+  readonly lines = { records: 0, rejoins: 0, before_since: 0, unmatched: 0, damaged: 0, other: 0 };
+  readonly latest: Latest;
+  private readonly filter: Filter;
   private first = Infinity;
   private last = -Infinity;
   private readonly total = new Group();
@@ -29,16 +32,18 @@ export class Tally {
     continuation: { tried: 0, rescued: 0 },
   };
 
-  constructor(since: number | undefined) {
-    this.since = since;
+  constructor(filter: Filter, listed: number) {
+    this.filter = filter;
+    this.latest = new Latest(listed);
   }
 
   addLine(line: string): void {
     if (line.trim() === '') return;
-    const reading = readRecord(line);
-    if (typeof reading === 'string') this.lines[reading]++;
-    else if (this.since !== undefined && (reading.time ?? -Infinity) < this.since) this.lines.before_since++;
-    else this.add(reading);
+    const early = this.filter.missOfLine(line);
+    const reading = early ? (looksLikeRecord(line) ? early : 'other') : readRecord(line);
+    const result = typeof reading === 'string' ? reading : (this.filter.missOf(reading) ?? reading);
+    if (typeof result === 'string') this.lines[result]++;
+    else this.add(result);
   }
 
   report() {
@@ -61,6 +66,7 @@ export class Tally {
   private add(exchange: LoggedExchange): void {
     const { time, outcome, attempts, upstream } = exchange;
     this.clusters.add(exchange);
+    this.latest.add(exchange);
     this.lines[exchange.rejoin ? 'rejoins' : 'records']++;
     // A rejoin repeats the outcome of an answer that has its own record.
     if (exchange.rejoin) return;

@@ -4,6 +4,7 @@ import { OUTCOMES } from '../../core/record.ts';
 import { counted, seconds } from '../../core/wording.ts';
 import type { Cluster } from './clusters.ts';
 import type { GroupSummary } from './groups.ts';
+import { localTime } from './period.ts';
 import type { Report } from './tally.ts';
 
 const ROWS_SHOWN = 20;
@@ -50,18 +51,19 @@ export function reportText(report: Report): string {
 }
 
 function heading({ total, from, to, lines }: Report): string[] {
-  const moment = (time: string) => time.slice(0, 19).replace('T', ' ');
-  const span = from && to ? ` from ${moment(from)} to ${moment(to)} UTC` : '';
+  const span = from && to ? ` from ${localTime(Date.parse(from))} to ${localTime(Date.parse(to))}` : '';
   const skipped = [
-    lines.before_since > 0 && `${counted(lines.before_since, 'record')} outside --since`,
+    lines.before_since > 0 && `${counted(lines.before_since, 'record')} before the period`,
+    lines.unmatched > 0 && counted(lines.unmatched, 'unmatched record'),
     lines.rejoins > 0 && `${counted(lines.rejoins, 'rejoin')} of resumable streams`,
     lines.damaged > 0 && counted(lines.damaged, 'damaged record'),
     lines.other > 0 && counted(lines.other, 'other line'),
   ].filter(Boolean);
-  const onlyFailures = total.count > 0 && total.outcomes.complete === 0;
+  const onlyFailures = total.count > 0 && total.outcomes.complete === 0 && lines.unmatched === 0;
+  const part = (count: number, kind: string) => (count > 0 ? ` (${number(count)} ${kind})` : '');
   return [
     `${counted(total.count, 'request')}${span}`,
-    `Tokens: ${number(total.input_tokens)} in, ${number(total.output_tokens)} out`,
+    `Tokens: ${number(total.input_tokens)} in${part(total.cached_tokens, 'cached')}, ${number(total.output_tokens)} out${part(total.reasoning_tokens, 'reasoning')}`,
     ...(skipped.length > 0 ? [`Skipped: ${skipped.join(', ')}`] : []),
     ...(onlyFailures ? ['None is complete. With log.level: warn, only failures are logged.'] : []),
   ];
