@@ -62,29 +62,76 @@ tests:
   - name: first output alerts when it is slow, and stops when it is quick again
     interval: 1m
     input_series:
-      - { series: 'streamward_first_output_seconds_bucket{le="60"}', values: 0+9x30 280+10x30 }
-      - { series: 'streamward_first_output_seconds_bucket{le="121"}', values: 0+10x61 }
-      - { series: 'streamward_first_output_seconds_bucket{le="+Inf"}', values: 0+10x61 }
-      - { series: streamward_first_output_seconds_count, values: 0+10x61 }
+      - { series: 'streamward_first_output_seconds_bucket{model="m",le="60"}', values: 0+9x30 280+10x30 }
+      - { series: 'streamward_first_output_seconds_bucket{model="m",le="121"}', values: 0+10x61 }
+      - { series: 'streamward_first_output_seconds_bucket{model="m",le="+Inf"}', values: 0+10x61 }
+      - { series: 'streamward_first_output_seconds_count{model="m"}', values: 0+10x61 }
+      # A busy, quick model must not hide it.
+      - { series: 'streamward_first_output_seconds_bucket{model="quick",le="60"}', values: 0+900x61 }
+      - { series: 'streamward_first_output_seconds_bucket{model="quick",le="121"}', values: 0+900x61 }
+      - { series: 'streamward_first_output_seconds_bucket{model="quick",le="+Inf"}', values: 0+900x61 }
+      - { series: 'streamward_first_output_seconds_count{model="quick"}', values: 0+900x61 }
     alert_rule_test:
       - eval_time: 25m
         alertname: StreamwardSlowFirstOutput
         exp_alerts:
-          - exp_labels: { severity: warning }
+          - exp_labels: { model: m, severity: warning }
             exp_annotations:
-              summary: One answer in twenty takes over 1m 30s to start.
+              summary: One answer in twenty from m takes over 1m 30s to start.
               description: With a backup upstream, `timeouts.first_output` moves on from a slow one.
       - { eval_time: 50m, alertname: StreamwardSlowFirstOutput, exp_alerts: [] }
 
   - name: a few slow answers alert nobody
     interval: 1m
     input_series:
-      - { series: 'streamward_first_output_seconds_bucket{le="60"}', values: 0x30 }
-      - { series: 'streamward_first_output_seconds_bucket{le="120"}', values: 0+1x30 }
-      - { series: 'streamward_first_output_seconds_bucket{le="+Inf"}', values: 0+1x30 }
-      - { series: streamward_first_output_seconds_count, values: 0+1x30 }
+      - { series: 'streamward_first_output_seconds_bucket{model="m",le="60"}', values: 0x30 }
+      - { series: 'streamward_first_output_seconds_bucket{model="m",le="120"}', values: 0+1x30 }
+      - { series: 'streamward_first_output_seconds_bucket{model="m",le="+Inf"}', values: 0+1x30 }
+      - { series: 'streamward_first_output_seconds_count{model="m"}', values: 0+1x30 }
     alert_rule_test:
       - { eval_time: 25m, alertname: StreamwardSlowFirstOutput, exp_alerts: [] }
+
+  - name: an upstream alerts when many of its attempts are discarded, but not for the usual hedges
+    interval: 1m
+    input_series:
+      - { series: 'streamward_attempts_total{upstream="main",outcome="complete"}', values: 0+6x30 }
+      - { series: 'streamward_attempts_total{upstream="main",outcome="truncated"}', values: 0+2x30 }
+      - { series: 'streamward_discarded_attempts_total{upstream="main"}', values: 0+2x30 }
+      - { series: 'streamward_attempts_total{upstream="hedged",outcome="complete"}', values: 0+100x30 }
+      - { series: 'streamward_discarded_attempts_total{upstream="hedged"}', values: 0+10x30 }
+    alert_rule_test:
+      - eval_time: 25m
+        alertname: StreamwardDiscardRate
+        exp_alerts:
+          - exp_labels: { upstream: main, severity: warning }
+            exp_annotations:
+              summary: 25% of attempts on main are paid for and discarded.
+              description: Its held answers are cut, or it loses hedges. Run `streamward report --upstream` on the log.
+
+  - name: one replica without Redis, or with a failed reload, alerts unless it is soon put right
+    interval: 1m
+    input_series:
+      - { series: 'streamward_redis_up{instance="a"}', values: 1 0 1 0x9 }
+      - { series: 'streamward_redis_up{instance="b"}', values: 1x12 }
+      - { series: 'streamward_config_last_reload_successful{instance="a"}', values: 1 0 1 0x9 }
+      - { series: 'streamward_config_last_reload_successful{instance="b"}', values: 1x12 }
+    alert_rule_test:
+      - { eval_time: 1m, alertname: StreamwardRedisDown, exp_alerts: [] }
+      - { eval_time: 1m, alertname: StreamwardReloadFailed, exp_alerts: [] }
+      - eval_time: 10m
+        alertname: StreamwardRedisDown
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations:
+              summary: A gateway can't reach Redis.
+              description: It serves on, with limits of its own, and its streams can't be resumed on another replica.
+      - eval_time: 10m
+        alertname: StreamwardReloadFailed
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations:
+              summary: A gateway could not reload its config, and may not start again with it.
+              description: Its log lists the problems, as does `streamward check`.
 
   - name: the gateway is down once its last replica has gone
     interval: 1m

@@ -41,14 +41,44 @@ groups:
       # A minute allows for reasoning models. Lower it if yours answer at once.
       - alert: StreamwardSlowFirstOutput
         expr: |
-          histogram_quantile(0.95, sum by (le) (rate(streamward_first_output_seconds_bucket[10m]))) > 60
-            and sum(increase(streamward_first_output_seconds_count[10m])) >= 20
+          histogram_quantile(0.95, sum by (le, model) (rate(streamward_first_output_seconds_bucket[10m]))) > 60
+            and sum by (model) (increase(streamward_first_output_seconds_count[10m])) >= 20
         for: 10m
         labels:
           severity: warning
         annotations:
-          summary: One answer in twenty takes over {{ $value | humanizeDuration }} to start.
+          summary: One answer in twenty from {{ $labels.model }} takes over {{ $value | humanizeDuration }} to start.
           description: With a backup upstream, `timeouts.first_output` moves on from a slow one.
+
+      # Clients see none of these cuts, so no other rule fires, but each answer is paid for twice.
+      - alert: StreamwardDiscardRate
+        expr: |
+          (sum by (upstream) (increase(streamward_discarded_attempts_total[10m])) >= 5)
+            / sum by (upstream) (increase(streamward_attempts_total[10m])) > 0.2
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: '{{ $value | humanizePercentage }} of attempts on {{ $labels.upstream }} are paid for and discarded.'
+          description: Its held answers are cut, or it loses hedges. Run `streamward report --upstream` on the log.
+
+      - alert: StreamwardRedisDown
+        expr: min(streamward_redis_up) == 0
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: A gateway can't reach Redis.
+          description: It serves on, with limits of its own, and its streams can't be resumed on another replica.
+
+      - alert: StreamwardReloadFailed
+        expr: min(streamward_config_last_reload_successful) == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: A gateway could not reload its config, and may not start again with it.
+          description: Its log lists the problems, as does `streamward check`.
 
       # Discovery forgets a stopped replica, so this can't wait for `up` to be 0.
       - alert: StreamwardGatewayDown

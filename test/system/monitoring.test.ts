@@ -4,6 +4,7 @@ import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { parse, stringify } from 'yaml';
 import { open } from '../support/gateway.ts';
+import { startRedis } from '../support/redis.ts';
 import { SCRIPTS } from '../support/scripts.ts';
 import {
   COMMAND,
@@ -21,11 +22,21 @@ const dashboard = JSON.parse(await readFile(join(ROOT, 'config/grafana/dashboard
 const queries = dashboard.panels.flatMap(({ title, targets }) => targets.map((target) => ({ title, ...target })));
 const PATIENTLY = { timeout: 60_000, interval: 250 };
 
-const startDemo = () => startGatewayProcess([...COMMAND, '--demo']);
+async function startDemo(config = {}) {
+  const file = join(await scratchFolder(), 'streamward.yaml');
+  await writeFile(file, stringify(config));
+  return { ...(await startGatewayProcess([...COMMAND, '--demo', '--config', file])), file };
+}
 
 async function sendTraffic({ url }) {
   const ask = async (model, headers) => (await open(url, { ...SCRIPTS.messages.request({ model }), headers })).finish();
-  await Promise.all([ask('healthy'), ask('cut'), ask('empty'), ask('cut', { 'x-streamward-continue': 'always' })]);
+  await Promise.all([
+    ask('healthy'),
+    ask('cut'),
+    ask('empty'),
+    ask('cut', { 'x-streamward-continue': 'always' }),
+    ask('cut', { 'x-streamward-hold': 'all' }),
+  ]);
 }
 
 /** Runs the shipped config, faster, and with the gateways' addresses in place of Docker's DNS. */
@@ -52,7 +63,7 @@ async function startPrometheus(gateways) {
 
 test('promtool accepts the config, and the rules pass their unit tests', async () => {
   const promtool = async (...args) => (await run(program('promtool'), args, { cwd: PROMETHEUS })).stdout;
-  expect(await promtool('check', 'config', 'prometheus.yml')).toContain('6 rules found');
+  expect(await promtool('check', 'config', 'prometheus.yml')).toContain('9 rules found');
   expect(await promtool('test', 'rules', 'rules.test.yml')).toContain('SUCCESS');
 });
 
@@ -65,7 +76,8 @@ test('promtool finds nothing wrong with the metrics', async () => {
 });
 
 test('Prometheus scrapes two gateways, every dashboard query returns data, and real failures raise alerts', async () => {
-  const gateways = await Promise.all([startDemo(), startDemo()]);
+  const redis = await startRedis();
+  const gateways = await Promise.all([startDemo({ redis: redis.url }), startDemo({ redis: redis.url, workers: 2 })]);
   // A rate needs a scrape from before the traffic, in which the series already exist.
   await Promise.all(gateways.map(sendTraffic));
   const query = await startPrometheus(gateways);
@@ -95,4 +107,20 @@ test('Prometheus scrapes two gateways, every dashboard query returns data, and r
   const rules = await readFile(join(PROMETHEUS, 'rules.yml'), 'utf8');
   for (const metric of new Set(rules.match(/(?<![:\w])streamward_\w+/g)))
     await expect.poll(() => query(metric), { ...PATIENTLY, message: metric }).not.toEqual([]);
+
+  const up = () => query('sum(streamward_redis_up)');
+  const reloaded = () => query('sum(streamward_config_last_reload_successful)');
+  const raised = async () =>
+    (await query('ALERTS{alertname=~".*(Redis|Reload).*"}')).map(({ alertname }) => alertname).toSorted();
+  await expect.poll(up, PATIENTLY).toEqual([{ value: 2 }]);
+  await expect.poll(raised, PATIENTLY).toEqual([]);
+  await expect.poll(() => query('sum(streamward_discarded_attempts_total) > 0'), PATIENTLY).toHaveLength(1);
+  const [{ file, child }] = gateways;
+  const reload = (config) => writeFile(file, config).then(() => child.kill('SIGHUP'));
+  await Promise.all([redis.kill(), reload('heartbeat: often')]);
+  await expect.poll(up, PATIENTLY).toEqual([{ value: 0 }]);
+  await expect.poll(raised, PATIENTLY).toEqual(['StreamwardRedisDown', 'StreamwardReloadFailed']);
+  await Promise.all([redis.restart(), reload('heartbeat: 3s')]);
+  await expect.poll(raised, PATIENTLY).toEqual([]);
+  await expect.poll(reloaded, PATIENTLY).toEqual([{ value: 2 }]);
 });

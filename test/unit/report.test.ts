@@ -202,15 +202,19 @@ describe('a period', () => {
   });
 
   it.each([
-    ...[
-      '1h30m',
-      '1.5h',
-      '90 minutes ago',
-      '2025-06-01T18:30+08:00',
-      '2025-06-01 10:30:00 UTC',
-      '2025-06-01T10:30:00.000Z',
-    ],
-    ...['2025-06-01 12:30', '12:30', ' 12:30 PM', 'Today 12:30', '10:30 UTC', '6:30am America/New_York', '18:30 +0800'],
+    '1h30m',
+    '1.5h',
+    '90 minutes ago',
+    '2025-06-01T18:30+08:00',
+    '2025-06-01 10:30:00 UTC',
+    '2025-06-01T10:30:00.000Z',
+    '2025-06-01 12:30',
+    '12:30',
+    ' 12:30 PM',
+    'Today 12:30',
+    '10:30 UTC',
+    '6:30am America/New_York',
+    '18:30 +0800',
   ])('reads "%s" in Berlin', (since) => {
     vi.stubEnv('TZ', 'Europe/Berlin');
     expect(readPeriod({ since }, NOON).since).toBe(NOON - 90 * 60_000);
