@@ -1,4 +1,4 @@
-import { fstatSync, writeFile, writeSync } from 'node:fs';
+import { fstatSync, write, writeSync } from 'node:fs';
 
 /** A system call for each line would cost more than the rest of a record. */
 const BATCH_MS = 25;
@@ -7,11 +7,8 @@ const BATCH_CHARS = 32 * 1024;
 const RETRY_MS = 5;
 const MAX_BACKLOG_BYTES = 8 * 1024 * 1024;
 const CLOSE_DEADLINE_MS = 2000;
-
-interface Batch {
-  bytes: Buffer;
-  lines: number;
-}
+const LF = 0x0a;
+const NEWLINE = Buffer.of(LF);
 
 /**
  * Writes lines to stdout in batches. It never blocks the streams: when the reader falls far behind, lines are dropped.
@@ -25,8 +22,10 @@ export class Stdout {
   private readonly nonBlocking = isPipe(this.fd) && process.platform !== 'win32';
   private lines: string[] = [];
   private chars = 0;
-  private readonly backlog: Batch[] = [];
+  private backlog: Buffer[] = [];
   private backlogBytes = 0;
+  /** `torn`: part of a line is out and its rest was dropped, as when the disk fills. It is ended before any other. */
+  private lastLine: 'whole' | 'begun' | 'torn' = 'whole';
   private timer: NodeJS.Timeout | undefined;
   private writing = false;
   private onIdle: (() => void) | undefined;
@@ -76,7 +75,7 @@ export class Stdout {
     if (lines === 0) return;
     if (this.backlogBytes < MAX_BACKLOG_BYTES) {
       const bytes = Buffer.from(this.lines.join(''));
-      this.backlog.push({ bytes, lines });
+      this.backlog.push(bytes);
       this.backlogBytes += bytes.length;
     } else {
       this.dropped += lines;
@@ -86,39 +85,58 @@ export class Stdout {
   }
 
   private writeWhatFits(): void {
-    for (let batch; (batch = this.backlog[0]);) {
-      let done = batch.bytes.length;
+    while (this.backlog.length > 0) {
       try {
-        done = writeSync(this.fd, batch.bytes);
+        this.wrote(writeSync(this.fd, this.nextBytes));
       } catch (error) {
         if ((error as NodeJS.ErrnoException).code === 'EAGAIN') return this.flushIn(RETRY_MS);
-        this.dropped += batch.lines;
+        this.dropBatch();
       }
-      this.backlogBytes -= done;
-      batch.bytes = batch.bytes.subarray(done);
-      if (batch.bytes.length === 0) this.backlog.shift();
     }
   }
 
   /** A slow disk or a paused terminal holds up a pool thread, not the event loop. */
   private writeInBackground(): void {
     if (this.writing || this.backlog.length === 0) return;
-    const batches = this.backlog.splice(0);
-    const bytes = Buffer.concat(batches.map((batch) => batch.bytes));
-    const done = (error?: Error | null) => {
+    if (this.backlog.length > 1) this.backlog = [Buffer.concat(this.backlog)];
+    const bytes = this.nextBytes;
+    const done = (error?: Error | null, count = bytes.length) => {
       this.writing = false;
-      this.backlogBytes -= bytes.length;
-      if (error) for (const { lines } of batches) this.dropped += lines;
+      if (error) this.dropBatch();
+      else this.wrote(count);
       if (this.backlog.length > 0 || this.closing) this.flush();
     };
     this.writing = true;
     // A Windows console takes UTF-8 only through Node's own stream.
     if (process.platform === 'win32' && process.stdout.isTTY) process.stdout.write(bytes, done);
-    else writeFile(this.fd, bytes, done);
+    else write(this.fd, bytes, done);
+  }
+
+  private get nextBytes(): Buffer {
+    return this.lastLine === 'torn' ? NEWLINE : this.backlog[0]!;
+  }
+
+  private wrote(count: number): void {
+    if (count === 0) return;
+    const bytes = this.nextBytes;
+    this.lastLine = bytes[count - 1] === LF ? 'whole' : 'begun';
+    if (bytes === NEWLINE) return;
+    this.backlogBytes -= count;
+    if (count < bytes.length) this.backlog[0] = bytes.subarray(count);
+    else this.backlog.shift();
+  }
+
+  private dropBatch(): void {
+    const bytes = this.backlog.shift()!;
+    this.backlogBytes -= bytes.length;
+    for (let at = bytes.indexOf(LF); at >= 0; at = bytes.indexOf(LF, at + 1)) this.dropped++;
+    if (this.lastLine === 'begun') this.lastLine = 'torn';
   }
 
   /** The last lines before a crash are the ones that explain it. */
   private readonly flushAtExit = (): void => {
+    // That batch is already with the pool thread.
+    if (this.writing && this.lastLine !== 'torn') this.backlog.shift();
     this.sealBatch();
     this.writeWhatFits();
   };

@@ -1,10 +1,15 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { closeSync, mkdtempSync, openSync, readFileSync, rmSync } from 'node:fs';
+import { closeSync, mkdtempSync, openSync, readFileSync, rmSync, statSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { describe, expect, it } from 'vitest';
+import { SCRIPTS } from '../support/scripts.ts';
+import { open } from '../support/gateway.ts';
+import { until } from '../support/time.ts';
+import { COMMAND, program, run, scratchFolder, startGatewayProcess } from '../support/tools.ts';
+import { startUpstream, streams } from '../support/upstream.ts';
 
 describe('the log on stdout', () => {
   const numbersIn = (log) => log.match(/^\d+(?= 世{200}\n)/gm).map(Number);
@@ -51,5 +56,29 @@ describe('the log on stdout', () => {
     const log = readFileSync(join(folder, 'log'), 'utf8');
     rmSync(folder, { recursive: true });
     expect(numbersIn(log)).toEqual(upTo(count));
+  });
+
+  it('ends a line that a full disk tore, and counts what it lost', async () => {
+    const upstream = await startUpstream(streams(SCRIPTS.chat.whole()));
+    const file = join(await scratchFolder(), 'log');
+    const toFile = ['/bin/sh', '-c', 'exec "$@" >"$0"', file];
+    const gateway = await startGatewayProcess([...toFile, ...COMMAND, '--upstream', upstream.url]);
+    const lines = () => readFileSync(file, 'utf8').split('\n');
+    // A limit on the file's size acts as a full disk does: one write comes up short, and later ones fail.
+    const limitTo = (bytes) => run(program('prlimit'), [`--pid=${gateway.child.pid}`, `--fsize=${bytes}:`]);
+    const ask = async () => (await (await open(gateway.url, SCRIPTS.chat.request())).finish()).headers;
+    const metrics = async () => (await fetch(`${gateway.adminUrl}/metrics`)).text();
+    await until(() => lines().at(-2)?.includes('listening'));
+
+    await limitTo(statSync(file).size + 40);
+    for (const dropped of [1, 2]) {
+      await ask();
+      await expect.poll(metrics).toContain(`streamward_log_dropped_lines_total ${dropped}\n`);
+    }
+    await limitTo('unlimited');
+    const id = (await ask())['x-streamward-request-id'];
+    const [torn, next] = await until(() => lines().at(-2).includes(id) && lines().slice(-3));
+    expect(torn).toHaveLength(40);
+    expect(JSON.parse(next).request_id).toBe(id);
   });
 });
