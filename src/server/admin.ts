@@ -1,4 +1,4 @@
-import { fastify, type FastifyInstance } from 'fastify';
+import { fastify, type FastifyInstance, type FastifyReply } from 'fastify';
 import type { Settings } from '../core/settings.ts';
 import type { Telemetry } from '../telemetry/index.ts';
 import { statusRoutes } from './status/routes.ts';
@@ -31,9 +31,10 @@ export function createAdminServer({ telemetry, settings, isReady, refreshVitals 
 
 /** Neither looks at upstreams: restarting or bypassing the gateway would not bring one back. */
 export function registerHealthRoutes(app: FastifyInstance, isReady: () => boolean): void {
-  app.get('/healthz', (_request, reply) => reply.header('cache-control', 'no-store').send('ok\n'));
-  app.get('/readyz', (_request, reply) => {
-    reply.header('cache-control', 'no-store');
-    return isReady() ? reply.send('ready\n') : reply.code(503).header('connection', 'close').send('not ready\n');
-  });
+  const headed = (reply: FastifyReply): FastifyReply =>
+    reply.headers({ 'cache-control': 'no-store', ...(!isReady() && { connection: 'close' }) });
+  app.get('/healthz', (_request, reply) => headed(reply).send('ok\n'));
+  app.get('/readyz', (_request, reply) =>
+    isReady() ? headed(reply).send('ready\n') : headed(reply).code(503).send('not ready\n'),
+  );
 }

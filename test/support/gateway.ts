@@ -1,5 +1,6 @@
 import { once } from 'node:events';
 import http from 'node:http';
+import https from 'node:https';
 import { onTestFinished } from 'vitest';
 import { settingsFrom } from '../../src/config/load.ts';
 import { startGateway } from '../../src/gateway.ts';
@@ -47,7 +48,7 @@ export async function open(
   { path, body, headers = {}, method = body === undefined ? 'GET' : 'POST', agent = false },
 ) {
   const isJson = typeof body === 'object' && !Buffer.isBuffer(body);
-  const request = http.request(url, {
+  const request = (String(url).startsWith('https:') ? https : http).request(url, {
     path,
     method,
     agent,

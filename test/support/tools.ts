@@ -93,14 +93,19 @@ export const COMMAND = [process.execPath, join(ROOT, 'dist/main.js')];
 /** Starts a command line that serves a gateway, on free ports unless given. It is killed when the test ends. */
 export async function startGatewayProcess(
   [path, ...args]: string[],
-  { env, cwd, port }: { env?: NodeJS.ProcessEnv; cwd?: string; port?: number } = {},
+  { env, cwd, port, adminPort }: { env?: NodeJS.ProcessEnv; cwd?: string; port?: number; adminPort?: number } = {},
 ) {
-  const [free, adminPort] = await Promise.all([freePort(), freePort()]);
-  const addresses = { STREAMWARD_LISTEN: `127.0.0.1:${port ?? free}`, STREAMWARD_ADMIN: `127.0.0.1:${adminPort}` };
+  const [free, freeAdmin] = await Promise.all([freePort(), freePort()]);
+  const addresses = {
+    STREAMWARD_LISTEN: `127.0.0.1:${port ?? free}`,
+    STREAMWARD_ADMIN: `127.0.0.1:${adminPort ?? freeAdmin}`,
+  };
   const adminUrl = `http://${addresses.STREAMWARD_ADMIN}`;
   const options = { cwd, env: { PATH: process.env.PATH, ...env, ...addresses } };
-  // The admin listener opens last.
-  const gateway = await startProgram(path, args, async () => (await fetch(`${adminUrl}/readyz`)).ok, options);
+  // The admin listener opens last. On a port that is shared, another gateway may answer.
+  const isReady = async (output: string) =>
+    adminPort ? output.includes('"listening"') : (await fetch(`${adminUrl}/readyz`)).ok;
+  const gateway = await startProgram(path, args, isReady, options);
   onTestFinished(async () => {
     await gateway.stop('SIGKILL');
   });

@@ -6,11 +6,11 @@ import https from 'node:https';
 import { join } from 'node:path';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { settingsFrom } from '../../src/config/load.ts';
+import { IDLE_MS } from '../../src/server/drain.ts';
 import { gatewayTo, open } from '../support/gateway.ts';
 import { startNginx } from '../support/nginx.ts';
 import { EVERY_WIRE, SCRIPTS, WORDS } from '../support/scripts.ts';
 import { COMMAND, program, ROOT, run, startGatewayProcess } from '../support/tools.ts';
-import { turnstile } from '../support/turnstile.ts';
 import { answers, deadUrl, gate, HANG, startUpstream, streams } from '../support/upstream.ts';
 
 const { chat, gemini } = SCRIPTS;
@@ -166,11 +166,38 @@ test("nginx's limits are a little above the gateway's defaults", async () => {
 });
 
 describe('with several gateways', () => {
+  /** One pool of connections, which a slow machine does not outwait. */
+  const PATIENT_POOL = [
+    ['worker_processes auto', 'worker_processes 1'],
+    ['keepalive_timeout 1s', 'keepalive_timeout 60s'],
+  ];
+
   test('connections to a gateway are kept alive', async () => {
     const gateway = await startUpstream(answers(200, 'ok'));
-    const nginx = await nginxTo([gateway], { edits: [['worker_processes auto', 'worker_processes 1']] });
+    const nginx = await nginxTo([gateway], { edits: PATIENT_POOL });
     for (let count = 0; count < 3; count++) await nginx.send(chat.request());
     expect(new Set(gateway.requests.map(({ socket }) => socket)).size).toBe(1);
+  });
+
+  test('a WebSocket passes both ways, and the next request still keeps its connection', async () => {
+    const gateway = await startUpstream(answers(200, 'ok'));
+    gateway.server.on('upgrade', (_request, socket) => {
+      socket.write('HTTP/1.1 101 Switching Protocols\r\nconnection: upgrade\r\nupgrade: websocket\r\n\r\n');
+      socket.on('error', () => {}).pipe(socket);
+    });
+    const nginx = await nginxTo([gateway], { edits: PATIENT_POOL });
+    const headers = { connection: 'keep-alive, Upgrade', upgrade: 'WebSocket' };
+    const [, socket] = await once(http.get(`${nginx.url}/v1/responses`, { headers }), 'upgrade');
+    socket.write('a frame');
+    expect(String(await once(socket, 'data'))).toBe('a frame');
+    socket.destroy();
+    for (let count = 0; count < 3; count++) await nginx.send(chat.request());
+    expect(new Set(gateway.requests.map(({ socket }) => socket)).size).toBe(1);
+  });
+
+  test('nginx closes an idle connection well before a stopping gateway does', async () => {
+    const text = await readFile(join(ROOT, 'nginx/streamward/http.conf'), 'utf8');
+    expect(/keepalive_timeout (\d+)s;/.exec(text)[1] * 1000).toBeLessThanOrEqual(IDLE_MS / 2);
   });
 
   test('a POST moves on from a gateway that refuses connections', async () => {
@@ -183,7 +210,7 @@ describe('with several gateways', () => {
   test('a POST that was sent is never sent again, on a new connection or a reused one', async () => {
     const script = (response, { url }) => (url === '/warm' ? response.end() : response.destroy());
     const gateways = [await startUpstream(script), await startUpstream(script)];
-    const nginx = await nginxTo(gateways, { edits: [['worker_processes auto', 'worker_processes 1']] });
+    const nginx = await nginxTo(gateways, { edits: PATIENT_POOL });
     expect((await nginx.send(chat.request())).status).toBe(502);
     for (const _ of gateways) await nginx.send({ path: '/warm' });
     expect((await nginx.send(chat.request())).status).toBe(502);
@@ -214,38 +241,5 @@ describe('with several gateways', () => {
     gateway.child.kill('SIGCONT');
     expect((await Promise.all(replies)).map(({ status }) => status)).toEqual(replies.map(() => 200));
     expect(await stopped).toBe(0);
-  });
-
-  test('a rolling restart under load cuts no stream', async () => {
-    // Lengths differ, so that streams begin and end all through each drain.
-    const upstream = await startUpstream((response, _request, index) =>
-      streams(chat.whole().map((event) => [event, 5 + (index % 7) * 15]))(response),
-    );
-    const start = (port) => startGatewayProcess([...COMMAND, '--upstream', upstream.url], { port });
-    const replicas = [await start(), await start()];
-    const nginx = await nginxTo(replicas);
-
-    const replies = [];
-    const load = new AbortController();
-    const { guard, stop } = turnstile();
-    const send = async () => (await guard(open)(nginx.url, chat.request())).finish();
-    const clients = Array.from({ length: 24 }, async () => {
-      while (!load.signal.aborted && replies.length < 20_000) replies.push(await send());
-    });
-    const untilBusy = ({ adminUrl }) =>
-      expect.poll(async () => (await fetch(`${adminUrl}/metrics`)).text()).toMatch(/^streamward_active_streams [1-9]/m);
-    try {
-      for (const index of [0, 1, 0, 1]) {
-        await untilBusy(replicas[index]);
-        expect(await stop(replicas[index])).toBe(0);
-        replicas[index] = await start(replicas[index].port);
-      }
-      await Promise.all(replicas.map(untilBusy));
-    } finally {
-      load.abort();
-      await Promise.all(clients);
-    }
-    expect(replies.filter(({ text, aborted }) => aborted || text !== WHOLE).map(({ text }) => text)).toEqual([]);
-    expect(upstream.requests).toHaveLength(replies.length);
   });
 });

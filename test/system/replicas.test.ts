@@ -3,7 +3,8 @@ import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, onTestFinished, test } from 'vitest';
-import { createFetch, fetch as resumingFetch } from '../../src/client/index.ts';
+import { fetch as resumingFetch } from '../../src/client/index.ts';
+import { IDLE_MS } from '../../src/server/drain.ts';
 import { open, startTestGateway } from '../support/gateway.ts';
 import { randomDrops, startHop } from '../support/hop.ts';
 import { startNginx } from '../support/nginx.ts';
@@ -12,7 +13,6 @@ import { startRedis } from '../support/redis.ts';
 import { EVERY_WIRE, SCRIPTS, TEXT } from '../support/scripts.ts';
 import { eventually, slowTime, until } from '../support/time.ts';
 import { COMMAND, scratchFolder, startGatewayProcess } from '../support/tools.ts';
-import { turnstile } from '../support/turnstile.ts';
 import { answers, gate, HANG, startUpstream, streams } from '../support/upstream.ts';
 
 const { chat, responses } = SCRIPTS;
@@ -70,9 +70,8 @@ test('200 answers through the SDKs, a dropping hop, nginx and two replicas are e
 test('a rolling restart under load cuts no stream, resumable or not', async () => {
   const { upstream, replicas, start } = await startReplicas(numberedAnswers(40));
   const { url } = await behindNginx(replicas);
-  const { guard, stop } = turnstile();
   const hop = await startHop(url, randomDrops(6000));
-  const askers = [sdksFor(url, guard(fetch)), sdksFor(hop.url, createFetch({ fetch: guard(fetch) }))];
+  const askers = [sdksFor(url, fetch), sdksFor(hop.url, resumingFetch)];
   const texts = [];
   let asked = 0;
   const restarted = new AbortController();
@@ -90,7 +89,7 @@ test('a rolling restart under load cuts no stream, resumable or not', async () =
   };
   for (const replica of replicas) {
     await twoMoreRounds();
-    expect(await stop(replica)).toBe(0);
+    expect(await replica.stop()).toBe(0);
     await start(replica.port);
   }
   await twoMoreRounds();
@@ -104,7 +103,7 @@ test('a rolling restart under load cuts no stream, resumable or not', async () =
 test('a detached stream outlives its draining replica, and is replayed by the other', async () => {
   const draining = gate();
   // The pause outlasts the lull after which a replica with nothing to wait for would exit.
-  const { replicas } = await startReplicas(streams(chat.begun(), draining, 700, rest(chat)));
+  const { replicas } = await startReplicas(streams(chat.begun(), draining, IDLE_MS + 500, rest(chat)));
   (await replicas[0].open(resumable(chat))).leave();
   const stopped = replicas[0].stop();
   await until(() => replicas[0].output().includes('draining'));
