@@ -85,9 +85,10 @@ export async function startGateway(first: Settings, options: Pick<TelemetryOptio
       log: telemetry.log,
       reload(next) {
         checkEnvironment(next);
-        settings = next;
-        telemetry.configure(next);
-        return proxy.reload(next);
+        // The listener's scheme is fixed, also for a worker that starts later.
+        settings = { ...next, tls: settings.tls && (next.tls ?? settings.tls) };
+        telemetry.configure(settings);
+        return proxy.reload(settings);
       },
       reloadFailed: (problems) => telemetry.reloadFailed(problems),
       drain: () => stop(settings.timeouts.drain),

@@ -33,7 +33,7 @@ export function createProxyServer(services: Services): FastifyInstance {
   const { tls } = services.setup.settings;
   const http = { maxHeaderSize: MAX_HEADER_BYTES };
   const app = fastify({
-    ...(tls ? { https: { ...http, ...tls } } : { http }),
+    ...(tls ? { https: { ...http, ...tls, ALPNProtocols: ['http/1.1', 'http/1.0'] } } : { http }),
     keepAliveTimeout: KEEP_ALIVE,
     return503OnClosing: false,
     frameworkErrors: (_error, request, reply) => take(request, reply),
