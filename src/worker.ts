@@ -1,9 +1,13 @@
 // What each of several `workers` runs: a proxy that gets its settings and its connections from the primary.
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import { ConfigError } from './config/problem.ts';
 import { startProxy, tuneCollector } from './gateway.ts';
 import type { Proxy } from './server/proxy.ts';
+import { readWorkerMetrics } from './telemetry/process-metrics.ts';
+import type { Primary } from './workers/calls.ts';
 import { Channel, type Peer } from './workers/channel.ts';
-import { PrimaryObserver, withPrimaryStore, type Primary } from './workers/primary.ts';
+import { PrimaryObserver } from './workers/observer.ts';
+import { withPrimaryStore } from './workers/shared-store.ts';
 import { readVitals } from './workers/vitals.ts';
 
 // A terminal signals every process of the group, and it is for the primary to say when to stop.
@@ -15,7 +19,7 @@ let proxy: Proxy;
 const primary: Primary = new Channel(process as Peer, {
   async start(settings) {
     try {
-      proxy = await startProxy(settings, observer, (own) => (own.redis ? own : withPrimaryStore(own, primary)));
+      proxy = await startProxy(settings, observer, (own) => withPrimaryStore(own, primary));
     } catch (error) {
       return error instanceof ConfigError ? error.lines : [String(error)];
     }
@@ -29,10 +33,13 @@ const primary: Primary = new Channel(process as Peer, {
     return socket !== undefined && proxy.listener.emit('connection', socket);
   },
   reload: (settings) => proxy.reload(settings),
+  // A socket's `close` comes after the immediates of the turn that found it ended.
+  catchUp: () => nextTurn().then(() => nextTurn()),
   readVitals() {
     observer.flush();
     return readVitals(proxy.vitals);
   },
+  readMetrics: readWorkerMetrics,
   drain: (grace) => proxy.drain(grace).then(observer.flush),
 });
 const observer = new PrimaryObserver(primary);

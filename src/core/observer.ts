@@ -57,4 +57,6 @@ export interface Vitals {
   bufferedBytes(): number;
   /** Null without `redis`. */
   redisUp(): boolean | null;
+  /** With `workers`: the metrics of each one's process. */
+  workerMetrics?(): Promise<object[][]>;
 }

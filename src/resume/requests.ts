@@ -33,7 +33,8 @@ const BAD_POSITION = gatewayError('bad_request', 'Last-Event-ID must be the numb
 const BAD_METHOD = gatewayError('bad_request', 'a stream is followed with GET and stopped with DELETE');
 const NOT_FOUND = gatewayError(
   'stream_not_found',
-  'this caller has no such stream: it has expired (resume.keep), failed before any output, or never began',
+  'this caller has no such stream: it has expired (resume.keep), failed before any output, never began, ' +
+    'or is with another worker or replica and redis is not set',
 );
 const NOT_KEPT = gatewayError('stream_not_found', 'the stream could not be kept within limits.buffered');
 const CONFLICT = gatewayError('stream_conflict', 'this resume id belongs to another request; use a new id for each');

@@ -20,7 +20,7 @@ export async function openStore(redisUrl: string | undefined, log: Logger): Prom
     pins: new Pins(redis),
     slots: new Slots(),
     redis,
-    admit: (client, isStream) => limits.admit(client, isStream),
+    admit: (client, isStream, catchUp) => limits.admit(client, isStream, catchUp),
     admitFollower: (client) => limits.admitFollower(client),
     close: async () => redis?.close(),
   };

@@ -42,9 +42,15 @@ export class Limits {
     redis.client.once('end', () => clearInterval(renewal));
   }
 
-  /** Applies `max_streams` and `requests_per_minute`. Never rejects. */
-  async admit({ name, maxStreams, requestsPerMinute }: LimitedClient, isStream: boolean): Promise<Admission> {
-    const admission = isStream && maxStreams !== undefined ? await this.takeLease(name, maxStreams) : NOTHING_HELD;
+  /**
+   * Applies `max_streams` and `requests_per_minute`. Never rejects. Where releases come from other processes,
+   * `catchUp` waits for those that are on their way, before a stream is refused.
+   */
+  async admit(client: LimitedClient, isStream: boolean, catchUp?: () => Promise<unknown>): Promise<Admission> {
+    const { name, maxStreams, requestsPerMinute } = client;
+    const take = () => (isStream && maxStreams !== undefined ? this.takeLease(name, maxStreams) : NOTHING_HELD);
+    let admission = await take();
+    if ('refusal' in admission && catchUp) admission = await catchUp().then(take);
     if ('refusal' in admission || requestsPerMinute === undefined) return admission;
     const { consumedPoints, msBeforeNext } = await this.countRequest(name);
     if (consumedPoints <= requestsPerMinute) return admission;

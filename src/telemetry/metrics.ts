@@ -1,9 +1,10 @@
-import { collectDefaultMetrics, Counter, Gauge, Histogram, Registry } from 'prom-client';
+import { Counter, Gauge, Histogram, Registry } from 'prom-client';
 import type { Vitals } from '../core/observer.ts';
 import { WIRE_NAMES, type ExchangeRecord, type Outcome } from '../core/record.ts';
 import type { Settings } from '../core/settings.ts';
 import { version } from '../version.ts';
 import { MAX_TIMED_PAIRS, MAX_TOKEN_PAIRS, ModelLabels, ModelPairs, OTHER_MODEL } from './labels.ts';
+import { withWorkers } from './process-metrics.ts';
 
 const SECONDS = [0.05, 0.1, 0.25, 0.5, 1, 2, 5, 10, 15, 20, 30, 45, 60, 90, 120, 180, 300, 600, 900, 1800];
 const ALERTED: readonly Outcome[] = ['complete', 'truncated', 'empty', 'timeout', 'upstream_error'];
@@ -137,7 +138,7 @@ export function createMetrics(vitals: Vitals) {
       if (record.stream && record.max_gap_ms !== null) maxGap.observe(labels, record.max_gap_ms / 1000);
     },
 
-    scrape(droppedLogLines: number): Promise<string> {
+    async scrape(droppedLogLines: number): Promise<string> {
       droppedLines.value = droppedLogLines;
       activeStreams.set(vitals.activeStreams());
       activeRequests.set(vitals.activeExchanges());
@@ -147,7 +148,7 @@ export function createMetrics(vitals: Vitals) {
       else redisUp.set(Number(redis));
       upstreamUp.reset();
       for (const { name, up } of vitals.upstreams()) upstreamUp.set({ upstream: name }, Number(up));
-      return Registry.merge([registry, processMetrics()]).metrics();
+      return Registry.merge([registry, await withWorkers(vitals)]).metrics();
     },
   };
 }
@@ -162,29 +163,4 @@ function resultOf({ outcome, continued }: ExchangeRecord): string {
   if (outcome === 'complete') return 'completed';
   if (outcome === 'client_gone' || outcome === 'shutdown') return 'abandoned';
   return continued ? 'cut_again' : 'failed';
-}
-
-/** `promtool` rejects the first three, gauges named like counters. The others are nonsense on a first scrape. */
-const LEFT_OUT = [
-  ...['handles', 'requests', 'resources'].map((kind) => `nodejs_active_${kind}_total`),
-  ...['min', 'mean', 'stddev'].map((measure) => `nodejs_eventloop_lag_${measure}_seconds`),
-];
-
-let processRegistry: Registry | undefined;
-
-/**
- * The event-loop monitor behind these wakes 100 times a second and can't be stopped. So there is one for the process,
- * and none until something scrapes.
- */
-function processMetrics(): Registry {
-  if (processRegistry) return processRegistry;
-  processRegistry = new Registry();
-  collectDefaultMetrics({ register: processRegistry });
-  for (const name of LEFT_OUT) processRegistry.removeSingleMetric(name);
-  // prom-client counts CPU time only from now.
-  const { user, system } = process.cpuUsage();
-  for (const [kind, micros] of Object.entries({ user_: user, system_: system, '': user + system })) {
-    (processRegistry.getSingleMetric(`process_cpu_${kind}seconds_total`) as Counter).inc(micros / 1e6);
-  }
-  return processRegistry;
 }

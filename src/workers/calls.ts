@@ -5,14 +5,22 @@ import type { Logger } from '../core/observer.ts';
 import type { ExchangeRecord } from '../core/record.ts';
 import type { Settings } from '../core/settings.ts';
 import type { LimitedClient } from '../store/limits.ts';
+import type { Channel } from './channel.ts';
 import type { Reading } from './vitals.ts';
 
-export interface PrimaryCalls {
+/** The primary as a worker sees it. */
+export type Primary = Channel<PrimaryCalls, WorkerCalls>;
+
+export interface PrimaryCalls extends StoreCalls {
   /** The worker can now hear calls. */
   loaded(): void;
   report(records: ExchangeRecord[], heartbeats: number): void;
   log(level: keyof Logger, fields: object, message: string): void;
-  /** Gives the refusal, if there is one. A lease that has a number lasts until `release`, or the worker's death. */
+}
+
+/** What a worker takes under a `lease` number lasts until `release`, or the worker's death. */
+export interface StoreCalls {
+  /** Gives the refusal, if there is one. */
   admit(client: LimitedClient, isStream: boolean, lease?: number): Promise<ApiError | undefined>;
   release(lease: number): void;
   getPin(key: string): Promise<string | undefined>;
@@ -25,7 +33,10 @@ export interface WorkerCalls {
   /** False if the socket did not arrive, as when the worker has no descriptor left. */
   serve(socket?: Socket): boolean;
   reload(settings: Settings): Promise<void>;
+  /** Resolves once it has acted on what its sockets have received. */
+  catchUp(): Promise<void>;
   readVitals(): Reading;
+  readMetrics(number: number): Promise<object[]>;
   /** Resolves after the last report. */
   drain(grace: number): Promise<void>;
 }

@@ -1,28 +1,30 @@
 import cluster, { type Worker } from 'node:cluster';
 import { createServer, type Socket } from 'node:net';
-import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { ConfigError } from '../config/problem.ts';
-import type { Observer } from '../core/observer.ts';
+import type { Observer, Vitals } from '../core/observer.ts';
 import type { Settings } from '../core/settings.ts';
 import type { Proxy } from '../server/proxy.ts';
-import { Limits, type Admission } from '../store/limits.ts';
-import { Pins } from '../store/pins.ts';
+import { openStore, type Store } from '../store/index.ts';
 import type { PrimaryCalls, WorkerCalls } from './calls.ts';
 import { Channel } from './channel.ts';
+import { SharedStore } from './shared-store.ts';
 import { combineVitals, type Reading } from './vitals.ts';
 
 /** The wait before a worker is replaced doubles with each death, and starts over once one has lived for STEADY_MS. */
 const FIRST_WAIT_MS = 100;
 const LONGEST_WAIT_MS = 10_000;
 const STEADY_MS = 30_000;
-/** A scrape takes the last reading of a worker that is slower than this. */
-const READING_MS = 1000;
+/** A scrape, a reload or a refusal goes on without the answer of a worker that is slower than this. */
+const ANSWER_MS = 1000;
 /** A worker that outlasts its drain by this much is stuck. */
 const STUCK_MS = 5000;
 /** Connections that may wait while no worker is ready. */
 const MOST_WAITING = 4096;
 
 interface Member {
+  /** From 1. A replacement has the number of the worker that it replaces. */
+  readonly number: number;
   readonly worker: Worker;
   readonly channel: Channel<WorkerCalls, PrimaryCalls>;
   readonly gone: Promise<unknown>;
@@ -39,43 +41,45 @@ export class WorkerPool implements Proxy {
   readonly listener = createServer({ pauseOnConnect: true, noDelay: true }, (socket) => {
     void this.deal(socket.on('error', () => {}));
   });
-  readonly vitals = combineVitals(() => [...this.ready].flatMap(({ reading }) => reading ?? []));
+  readonly vitals: Vitals = {
+    ...combineVitals(() => [...this.ready].flatMap(({ reading }) => reading ?? [])),
+    workerMetrics: () => this.askAll(({ channel, number }) => channel.ask('readMetrics', number)),
+  };
   private settings: Settings;
   private readonly observer: Observer;
-  private readonly limits = new Limits();
-  private readonly pins = new Pins();
+  private readonly store: Store;
   private readonly members = new Set<Member>();
   /** In the order of their turns. */
   private readonly ready = new Set<Member>();
   private readonly waiting: Socket[] = [];
   private isStopping = false;
+  private closing: Promise<void> | undefined;
 
   /** Resolves once every worker is ready. `entry` is the file that they run. */
   static async start(entry: string, settings: Settings, observer: Observer): Promise<WorkerPool> {
     cluster.setupPrimary({ exec: entry, args: [], serialization: 'advanced' });
-    const pool = new WorkerPool(settings, observer);
-    const results = await Promise.all(Array.from({ length: settings.workers }, () => pool.addWorker(FIRST_WAIT_MS)));
+    const pool = new WorkerPool(settings, observer, await openStore(settings.redis, observer.log));
+    const numbers = Array.from({ length: settings.workers }, (_, index) => index + 1);
+    const results = await Promise.all(numbers.map((number) => pool.addWorker(number, FIRST_WAIT_MS)));
     const problems = results.find((lines) => lines.length > 0);
     if (!problems) return pool;
     await pool.drain(0);
     throw new ConfigError(problems);
   }
 
-  private constructor(settings: Settings, observer: Observer) {
+  private constructor(settings: Settings, observer: Observer, store: Store) {
     this.settings = settings;
+    this.store = store;
     this.observer = observer;
   }
 
   async refreshVitals(): Promise<void> {
-    const readings = Array.from(this.ready, async (member) => {
-      member.reading = await member.channel.ask('readVitals');
-    });
-    await Promise.race([Promise.all(readings), sleep(READING_MS, undefined, { ref: false })]);
+    await this.askAll(async (member) => (member.reading = await member.channel.ask('readVitals')));
   }
 
   async reload(settings: Settings): Promise<void> {
     this.settings = settings;
-    await Promise.all(Array.from(this.ready, ({ channel }) => channel.ask('reload', settings)));
+    await this.askAll(({ channel }) => channel.ask('reload', settings));
   }
 
   async drain(grace: number): Promise<void> {
@@ -91,6 +95,13 @@ export class WorkerPool implements Proxy {
       await member.gone;
     });
     await Promise.all(stops);
+    await (this.closing ??= this.store.close());
+  }
+
+  private async askAll<Answer>(ask: (member: Member) => Promise<Answer | undefined>): Promise<Answer[]> {
+    const late = sleep(ANSWER_MS, undefined, { ref: false });
+    const answers = await Promise.all(Array.from(this.ready, (member) => Promise.race([ask(member), late])));
+    return answers.filter((answer) => answer !== undefined);
   }
 
   /** Workers take turns, but one that is slow to take its connections is passed over. */
@@ -112,29 +123,29 @@ export class WorkerPool implements Proxy {
   }
 
   /** Gives what kept it from starting. `wait` is how long its replacement will wait, should it die young. */
-  private async addWorker(wait: number): Promise<readonly string[]> {
+  private async addWorker(number: number, wait: number): Promise<readonly string[]> {
     const startedAt = performance.now();
     const worker = cluster.fork();
     const loaded = Promise.withResolvers<void>();
-    const leases = new Map<number, Promise<Admission>>();
-    const calls = this.callsFor(worker, leases, loaded.resolve);
+    const shared = new SharedStore(this.store, () => this.askAll(({ channel }) => channel.ask('catchUp')));
+    const calls: PrimaryCalls = { loaded: loaded.resolve, ...reportsTo(this.observer, number), ...shared.calls };
     // A process that could not be started gives an error and no exit.
     const gone = new Promise<object>((resolve) => {
       worker.on('exit', (code, signal) => resolve({ code, signal }));
       worker.on('error', ({ message }) => resolve({ reason: message }));
     });
-    const member: Member = { worker, channel: new Channel(worker, calls), gone, offered: 0 };
+    const member: Member = { number, worker, channel: new Channel(worker, calls), gone, offered: 0 };
     this.members.add(member);
 
     void gone.then((how) => {
       this.members.delete(member);
       this.ready.delete(member);
-      for (const lease of leases.keys()) calls.release(lease);
+      shared.releaseAll();
       if (this.isStopping) return;
       const delay = performance.now() - startedAt > STEADY_MS ? FIRST_WAIT_MS : wait;
-      const fields = { worker: worker.process.pid, ...how, wait_ms: delay };
+      const fields = { worker: number, pid: worker.process.pid, ...how, wait_ms: delay };
       this.observer.log.error(fields, 'a worker died, and its streams with it; another will take its place');
-      setTimeout(() => void this.replaceWorker(Math.min(2 * delay, LONGEST_WAIT_MS)), delay).unref();
+      setTimeout(() => void this.replaceWorker(number, Math.min(2 * delay, LONGEST_WAIT_MS)), delay).unref();
     });
 
     const { settings } = this;
@@ -146,39 +157,24 @@ export class WorkerPool implements Proxy {
     }
     if (this.settings !== settings) member.channel.tell('reload', this.settings);
     this.ready.add(member);
-    this.observer.log.info({ worker: worker.process.pid }, 'a worker is ready');
+    this.observer.log.info({ worker: number, pid: worker.process.pid }, 'a worker is ready');
     for (const socket of this.waiting.splice(0)) void this.deal(socket);
     return [];
   }
 
-  private async replaceWorker(wait: number): Promise<void> {
+  private async replaceWorker(number: number, wait: number): Promise<void> {
     if (this.isStopping) return;
-    const problems = await this.addWorker(wait);
+    const problems = await this.addWorker(number, wait);
     if (problems.length > 0 && !this.isStopping) this.observer.log.error({ problems }, 'a worker could not start');
   }
+}
 
-  /** Questions wait for the end of the turn, since a release or a pin from another worker may still be unread. */
-  private callsFor(worker: Worker, leases: Map<number, Promise<Admission>>, loaded: () => void): PrimaryCalls {
-    const { observer, limits, pins } = this;
-    return {
-      loaded,
-      report(records, heartbeats) {
-        for (const record of records) observer.record(record);
-        for (let count = 0; count < heartbeats; count++) observer.heartbeat();
-      },
-      log: (level, fields, message) => observer.log[level]({ ...fields, worker: worker.process.pid }, message),
-      async admit(client, isStream, lease) {
-        const admitting = nextTurn().then(() => limits.admit(client, isStream));
-        if (lease !== undefined) leases.set(lease, admitting);
-        const admission = await admitting;
-        return 'refusal' in admission ? admission.refusal : undefined;
-      },
-      release(lease) {
-        void leases.get(lease)?.then((admission) => 'release' in admission && admission.release());
-        leases.delete(lease);
-      },
-      getPin: (key) => nextTurn().then(() => pins.get(key)),
-      setPin: (key, pin, ttlMs) => pins.set(key, pin, ttlMs),
-    };
-  }
+function reportsTo(observer: Observer, worker: number): Pick<PrimaryCalls, 'report' | 'log'> {
+  return {
+    report(records, heartbeats) {
+      for (const record of records) observer.record(record);
+      for (let count = 0; count < heartbeats; count++) observer.heartbeat();
+    },
+    log: (level, fields, message) => observer.log[level]({ ...fields, worker }, message),
+  };
 }

@@ -4,7 +4,7 @@ import type { HealthState, UpstreamHealth, Vitals } from '../core/observer.ts';
 const MOST_LIVE = 100;
 
 /** One worker's vitals at one moment. */
-export type Reading = { [Name in keyof Vitals]: ReturnType<Vitals[Name]> };
+export type Reading = { [Name in Exclude<keyof Vitals, 'workerMetrics'>]: ReturnType<Vitals[Name]> };
 
 export function readVitals(vitals: Vitals): Reading {
   return {
