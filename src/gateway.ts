@@ -108,7 +108,7 @@ async function startWorkers(settings: Settings, observer: Observer): Promise<Pro
   return WorkerPool.start(WORKER_FILE, settings, observer);
 }
 
-/** Serves requests in this process. A worker uses `shareStore` to keep its limits and pins in the primary. */
+/** Serves requests in this process. A worker uses `shareStore` to keep its limits, slots and pins in the primary. */
 export async function startProxy(
   settings: Settings,
   observer: Observer,

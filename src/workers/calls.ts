@@ -4,6 +4,7 @@ import type { ApiError } from '../core/errors.ts';
 import type { Logger } from '../core/observer.ts';
 import type { ExchangeRecord } from '../core/record.ts';
 import type { Settings } from '../core/settings.ts';
+import type { SlotChoice } from '../core/slots.ts';
 import type { LimitedClient } from '../store/limits.ts';
 import type { Channel } from './channel.ts';
 import type { Reading } from './vitals.ts';
@@ -22,6 +23,8 @@ export interface PrimaryCalls extends StoreCalls {
 export interface StoreCalls {
   /** Gives the refusal, if there is one. */
   admit(client: LimitedClient, isStream: boolean, lease?: number): Promise<ApiError | undefined>;
+  /** Gives the name of the upstream, or nothing if the lease is released while it waits. */
+  takeSlot(choices: readonly SlotChoice[], queue: 'fresh' | 'again', lease: number): Promise<string | undefined>;
   release(lease: number): void;
   getPin(key: string): Promise<string | undefined>;
   setPin(key: string, pin: string, ttlMs: number): void;

@@ -1,4 +1,4 @@
-// Limits and pins are kept in the primary's store, so that they hold in total. These are the two ends of that link.
+// Limits, slots and pins are kept in the primary's store, so that they hold in total. These are the link's two ends.
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { Store } from '../store/index.ts';
 import type { Primary, StoreCalls } from './calls.ts';
@@ -19,6 +19,15 @@ export class SharedStore {
         const admission = await admitting;
         return 'refusal' in admission ? admission.refusal : undefined;
       },
+      takeSlot: (choices, queue, lease) => {
+        const slot = store.slots.take(choices, queue);
+        const released = Promise.withResolvers<undefined>();
+        this.releases.set(lease, () => {
+          slot.release();
+          released.resolve(undefined);
+        });
+        return Promise.race([slot.granted, released.promise]);
+      },
       release: (lease) => {
         this.releases.get(lease)?.();
         this.releases.delete(lease);
@@ -37,18 +46,35 @@ export class SharedStore {
 /** A worker's store. Followers stay with its own, as the streams that they follow do. */
 export function withPrimaryStore(own: Store, primary: Primary): Store {
   let lastLease = 0;
+  const newLease = () => {
+    const lease = {
+      number: ++lastLease,
+      isHeld: true,
+      release: (): void => {
+        if (lease.isHeld) primary.tell('release', lease.number);
+        lease.isHeld = false;
+      },
+    };
+    return lease;
+  };
   return {
     ...own,
     async admit({ name, maxStreams, requestsPerMinute }, isStream) {
-      let lease = isStream && maxStreams !== undefined ? ++lastLease : undefined;
-      const refusal = await primary.ask('admit', { name, maxStreams, requestsPerMinute }, isStream, lease);
-      const release = (): void => {
-        if (lease !== undefined) primary.tell('release', lease);
-        lease = undefined;
-      };
-      if (!refusal) return { release };
-      release();
+      const lease = isStream && maxStreams !== undefined ? newLease() : undefined;
+      const refusal = await primary.ask('admit', { name, maxStreams, requestsPerMinute }, isStream, lease?.number);
+      if (!refusal) return { release: () => lease?.release() };
+      lease?.release();
       return { refusal };
+    },
+    slots: {
+      take(choices, queue) {
+        const lease = newLease();
+        const { promise: granted, resolve } = Promise.withResolvers<string>();
+        void primary.ask('takeSlot', choices, queue, lease.number).then((name) => {
+          if (name !== undefined && lease.isHeld) resolve(name);
+        });
+        return { granted, release: lease.release };
+      },
     },
     pins: {
       isEmpty: false,

@@ -10,7 +10,7 @@ import { serveConfig } from '../support/served.ts';
 import { startBusyUpstream, steadyLoad, WHOLE } from '../support/steady-load.ts';
 import { until } from '../support/time.ts';
 import { program, ROOT, run } from '../support/tools.ts';
-import { answers, startUpstream, streams } from '../support/upstream.ts';
+import { answers, gate, startUpstream, streams } from '../support/upstream.ts';
 
 const { chat, responses } = SCRIPTS;
 const KEY = 'sk-alice-0123456789';
@@ -80,6 +80,34 @@ test('a client that keeps within max_streams is never refused, whichever worker 
   const { url } = await startUpstream(streams(chat.whole()));
   const { statusesOf } = await twoWorkers({ upstreams: [{ url, key: 'none' }], ...alice({ max_streams: 1 }) });
   expect((await statusesOf(500)).filter((status) => status !== 200)).toEqual([]);
+});
+
+test("an upstream's max_streams holds in total and in order; leaving, or a worker's death, frees a place", async () => {
+  const ends = [];
+  const upstream = await startUpstream((response, _request, index) =>
+    streams(chat.begun(), (ends[index] = gate()), chat.whole().slice(chat.begun().length))(response),
+  );
+  const { gateway, connections, killOne } = await twoWorkers({
+    upstreams: [{ url: upstream.url, max_streams: 2 }],
+    commit_after: '20ms',
+  });
+  const replies = [];
+  for (let number = 0; number < 9; number++) replies.push(await gateway.open(chat.request({ model: `m${number}` })));
+  const asked = () => upstream.requests.map((request) => request.json().model).join(' ');
+  expect(await connections()).toEqual([5, 4]);
+  await expect.poll(asked).toBe('m0 m1');
+
+  replies[2].leave();
+  await until(() => gateway.logged('exchange').length === 1);
+  ends[1].open();
+  await expect.poll(asked).toBe('m0 m1 m3');
+  ends[2].open();
+  await expect.poll(asked).toBe('m0 m1 m3 m4');
+  // It has the even ones: both slots, and two places in the queue.
+  await killOne();
+  await expect.poll(asked).toBe('m0 m1 m3 m4 m5 m7');
+  for (const end of ends) end.open();
+  for (const number of [1, 3, 5, 7]) expect(chat.read((await replies[number].finish()).text).finished).toBe(true);
 });
 
 test('a killed worker costs only its own streams, which do not look whole, and is replaced', async () => {
