@@ -32,22 +32,22 @@ async function twoWorkers(config = {}) {
     gateway,
     pids,
     /** How many clients' connections each worker holds. */
-    async connections() {
+    connections: async () => {
       const { stdout } = await run(program('ss'), ['-Htnp', 'state', 'established', `sport = :${gateway.port}`]);
       return pids().map((pid) => stdout.split(`pid=${pid},`).length - 1);
     },
     /** Opens long streams one at a time, so that they alternate. */
-    async openLong(count) {
+    openLong: async (count) => {
       const opened = [];
       while (opened.length < count) opened.push(await upstream.openLong(gateway.url, 1, { headers }));
       return async () => (await Promise.all(opened.map((long) => long.finish()))).flat();
     },
-    async statusesOf(count, request = ASK) {
+    statusesOf: async (count, request = ASK) => {
       const statuses = [];
       while (statuses.length < count) statuses.push((await gateway.send(request)).status);
       return statuses;
     },
-    async killOne() {
+    killOne: async () => {
       process.kill(pids()[0], 'SIGKILL');
       await until(() => pids().length === 3);
     },
