@@ -138,7 +138,7 @@ test.for([
   ['', `${KEY} \u200b世界`],
 ])('a bad key file is one problem, at key_file and without its text: %s', async ([message, key]) => {
   const { lines } = await load({ key, client: `client-${KEY}` }, WITH_KEY_FILES).catch((error) => error);
-  expect(lines).toEqual([expect.stringContaining(`upstreams[0].key_file: ${message}`)]);
+  expect(lines).toEqual([expect.stringContaining(`upstreams[0].key_file: ${String(message)}`)]);
   expect(lines[0]).not.toContain(KEY);
 });
 

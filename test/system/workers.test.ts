@@ -116,7 +116,7 @@ test('a killed worker costs only its own streams, which do not look whole, and i
   expect(await connections()).toEqual([3, 3]);
   await killOne();
   const endings = (await finish()).map(({ text, aborted }) => (aborted ? 'broken' : text));
-  expect(endings.sort()).toEqual([...Array(3).fill('broken'), ...Array(3).fill(WHOLE)]);
+  expect(endings).toEqual(['broken', WHOLE, 'broken', WHOLE, 'broken', WHOLE]);
   expect(gateway.logged('a worker died')).toMatchObject([{ level: 'error', signal: 'SIGKILL' }]);
   await openLong(4);
   expect(await connections()).toEqual([0, 2, 2]);
