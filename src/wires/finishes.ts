@@ -4,13 +4,22 @@ import { asObject, asText, type Json } from '../json/value.ts';
 /** What each finish reason means, on any wire. A reason that is not listed ends a whole answer. */
 export const FINISH_REASONS = {
   /** No finish yet. */
-  none: ['', 'null', 'none', 'finish_reason_unspecified'],
+  none: ['', 'null', 'none', 'unspecified', 'not_finished'],
   /** The model's ordinary stop. */
-  stop: ['stop', 'end_turn', 'complete', 'completed', 'end', 'eos', 'eos_token', 'normal'],
+  stop: ['stop', 'end_turn', 'complete', 'completed', 'end', 'eos', 'eos_token', 'eosfound', 'normal'],
   /** The same, to have tools called. */
-  tool: ['tool_calls', 'tool_call', 'tool_use', 'function_call'],
+  tool: ['tool_calls', 'tool_call', 'toolcalls', 'tool_use', 'function_call'],
   /** Whole. They are listed because a relay may report one as an ordinary stop. */
-  length: ['length', 'max_tokens', 'max_output_tokens', 'model_length', 'model_context_window_exceeded'],
+  length: [
+    'length',
+    'max_tokens',
+    'max_output_tokens',
+    'model_length',
+    'model_context_window_exceeded',
+    'maxpredictedtokensreached',
+    'contextlengthreached',
+    'repetition',
+  ],
   /** Failed: the server broke. */
   broken: [
     'abort',
@@ -25,6 +34,7 @@ export const FINISH_REASONS = {
     'insufficient_system_resource',
     'internal_error',
     'interrupted',
+    'modelunloaded',
     'network_error',
     'overloaded',
     'server_error',
@@ -32,6 +42,7 @@ export const FINISH_REASONS = {
     'unexpected_state',
     'upstream_error',
     'upstream_stall_timeout',
+    'user_cancel',
   ],
   /** Failed, but through no fault of the server: one prompt or one account can cause it every time. */
   unusable: [
@@ -58,9 +69,15 @@ export interface Finish {
   error: StatedError | undefined;
 }
 
-/** A reason may come with a detail, as in `abort:cancelled` and `function_call_filter: MALFORMED_FUNCTION_CALL`. */
+/**
+ * A reason may come with a detail, as in `abort:cancelled` and `function_call_filter: MALFORMED_FUNCTION_CALL`, or
+ * with the prefix of a protobuf enum.
+ */
 export function kindOfFinish(reason: string): FinishKind {
-  const [name = '', detail = ''] = reason.toLowerCase().split(':', 2);
+  const [name = '', detail = ''] = reason
+    .toLowerCase()
+    .replace(/^finish_reason_/, '')
+    .split(':', 2);
   return KINDS.get(name.trim()) ?? (KINDS.get(detail.trim()) === 'unusable' ? 'unusable' : 'other');
 }
 

@@ -15,14 +15,17 @@ const FINISHES = {
 const ending = (wire, reason) => [FINISHES[wire.name](reason), wire.marker];
 const FAILED = [...FINISH_REASONS.broken, ...FINISH_REASONS.unusable];
 
-test.each([...FAILED, 'abort:cancelled', 'function_call_filter: MALFORMED_FUNCTION_CALL', { type: 'abort' }])(
-  'the finish reason %j is an error after output',
-  async (reason) => {
-    const { reply, record } = await judge(chat.request(), streams([chat.begun(), ending(chat, reason)]));
-    expect(chat.read(reply.text).error.message).toContain(reason.type ?? reason);
-    expect(record.outcome).toBe('upstream_error');
-  },
-);
+test.each([
+  ...FAILED,
+  'abort:cancelled',
+  'FINISH_REASON_ERROR',
+  'function_call_filter: MALFORMED_FUNCTION_CALL',
+  { type: 'abort' },
+])('the finish reason %j is an error after output', async (reason) => {
+  const { reply, record } = await judge(chat.request(), streams([chat.begun(), ending(chat, reason)]));
+  expect(chat.read(reply.text).error.message).toContain(reason.type ?? reason);
+  expect(record.outcome).toBe('upstream_error');
+});
 
 test.each([
   ...[FINISH_REASONS.stop, FINISH_REASONS.tool, FINISH_REASONS.length].flat(),
@@ -38,10 +41,13 @@ test.each([
   expect([reply.text, record.outcome]).toEqual([events.join(''), 'complete']);
 });
 
-test.each(FINISH_REASONS.none)('the finish reason "%s" is no finish', async (reason) => {
-  const { record } = await judge(chat.request(), streams([chat.begun(), ending(chat, reason.toUpperCase())]));
-  expect(record.outcome).toBe('truncated');
-});
+test.each([...FINISH_REASONS.none, 'finish_reason_unspecified'])(
+  'the finish reason "%s" is no finish',
+  async (reason) => {
+    const { record } = await judge(chat.request(), streams([chat.begun(), ending(chat, reason.toUpperCase())]));
+    expect(record.outcome).toBe('truncated');
+  },
+);
 
 describe.each(EVERY_WIRE)('a failed finish on $name', (wire) => {
   test('is an error after output, in any letter case', async () => {

@@ -3,6 +3,7 @@ import { CALLS, frame, THOUGHTS } from '../support/calls.ts';
 import { gatewayTo } from '../support/gateway.ts';
 import { chunk, data, judge, named } from '../support/judging.ts';
 import { EVERY_WIRE, SCRIPTS, TEXT } from '../support/scripts.ts';
+import { EMPTY_THOUGHTS, NOTICES, reasoningItem, thinkingBlock } from '../support/preambles.ts';
 import { steadyTime } from '../support/time.ts';
 import { answers, CLOSE, HANG, startUpstream, streams } from '../support/upstream.ts';
 
@@ -84,58 +85,16 @@ test.each([
   expect([reply.text, calls]).toEqual([events.join(''), 1]);
 });
 
-const reasoningItem = (step, more = {}) =>
-  named({
-    type: `response.output_item.${step}`,
-    output_index: 0,
-    item: { id: 'rs_1', type: 'reasoning', summary: [], ...more },
-  });
-const thinkingBlock = (content_block) => named({ type: 'content_block_start', index: 0, content_block });
-const EMPTY_THOUGHTS = [
-  ['a reasoning item', responses, [reasoningItem('added', { encrypted_content: 'c2ln' })]],
-  ['a closed reasoning item', responses, [reasoningItem('added'), reasoningItem('done')]],
-  [
-    'a summary part',
-    responses,
-    [named({ type: 'response.reasoning_summary_part.added', part: { type: 'summary_text', text: '' } })],
-  ],
-  [
-    'a thinking block',
-    messages,
-    [thinkingBlock({ type: 'thinking', thinking: '', signature: '' }), THOUGHTS.messages('')],
-  ],
-  ['a thought', gemini, [THOUGHTS.gemini('')]],
-  [
-    'reasoning details',
-    chat,
-    [chunk({ reasoning_details: [{ type: 'reasoning.text', text: '', format: 'x', index: 0 }] })],
-  ],
-  ["LiteLLM's thinking blocks", chat, [chunk({ thinking_blocks: [{ type: 'thinking', thinking: '' }] })]],
-  [
-    "Mistral's thinking part",
-    chat,
-    [chunk({ content: [{ type: 'thinking', thinking: [{ type: 'text', text: '' }] }] })],
-  ],
-];
-const NOTICES = [
-  named({ type: 'codex.rate_limits', rate_limits: { limit_reached: true } }),
-  named({ type: 'codex.response.metadata', headers: { a: 'b' } }),
-  named({ type: 'response.metadata', metadata: { a: 'b' } }),
-  named({ type: 'responsesapi.websocket_timing', ms: 1 }),
-  `event: quota\n${data({ left: 5 })}`,
-  data({ rate_limits: { left: 5 } }),
-  data({ type: 'heartbeat' }),
-  'data: : OPENROUTER PROCESSING\n\n',
-  'data: keep-alive\n\n',
-  'event: heartbeat\ndata: 1\n\n',
-];
-
 describe('preamble', () => {
   test.each([
     ...EMPTY_THOUGHTS,
     ...EVERY_WIRE.map((wire) => [`notices and pings (${wire.name})`, wire, NOTICES]),
     ['a chunk with no choices', chat, [data({ id: '', choices: [], prompt_filter_results: [{ prompt_index: 0 }] })]],
-    ['a delta of labels', chat, [chunk({ role: 'assistant', name: 'MiniMax AI', content: '' })]],
+    [
+      'a delta of labels',
+      chat,
+      [chunk({ role: 'assistant', name: 'MiniMax AI', token_id: 2, channel: 'analysis', index: 0, content: '' })],
+    ],
   ])('an overload is unseen after %s', async (_name, wire, events) => {
     const { reply } = await judge(wire.request(), [streams(events, wire.overloaded), streams(events, wire.whole())]);
     expect(reply.text).toBe([...events, ...wire.whole()].join(''));

@@ -2,8 +2,8 @@ import * as fc from 'fast-check';
 import { vi } from 'vitest';
 
 // Properties run briefly and with a fixed seed. `npm run fuzz` multiplies the runs and draws a new seed.
-const scale = Number(process.env.STREAMWARD_FUZZ_SCALE ?? 1);
-const seed = Number(process.env.STREAMWARD_FUZZ_SEED ?? (scale > 1 ? Date.now() % 2 ** 31 : 1));
+export const scale = Number(process.env.STREAMWARD_FUZZ_SCALE ?? 1);
+export const seed = Number(process.env.STREAMWARD_FUZZ_SEED ?? (scale > 1 ? Date.now() % 2 ** 31 : 1));
 if (scale > 1) vi.setConfig({ testTimeout: 0 });
 
 /** Checks `predicate` on values from `arbitrary`. A failure prints its seed and the smallest failing value. */
