@@ -70,6 +70,7 @@ upstreams:
     weight: 1
     max_streams: 100 # more go to the next upstream, or wait; left out: no limit
     finish_reason: required # optional, for a provider that never sends one
+    websocket: false # whether it is sent WebSocket upgrades; left out: only if it is the sole upstream
     ask_usage: false # true or forward: ask for token counts on chat streams
     stream: always # never or fallback, where its streaming is broken; force, where a hop ends silent calls
     continue_with: prompt # or prefill, prefix, partial, continue_final_message

@@ -54,7 +54,7 @@ async function admit(request: ClientRequest, badPath?: string, streamId?: string
   // Anthropic and Ollama refuse a web page's request. One that our own CORS has not allowed is still theirs to refuse.
   if (request.ownHeaders['access-control-allow-origin']) delete headers.origin;
   if (headers.upgrade?.toLowerCase() === 'websocket')
-    return gatewayError('websocket_unsupported', 'use HTTP streaming');
+    return gatewayError('websocket_unsupported', 'this is not a valid WebSocket handshake; use HTTP');
 
   // Who is calling.
   const caller = setup.callers.identify(headers, call.query) ?? ticketHolder(call);

@@ -8,7 +8,7 @@ import { plainRecord, type Asker, type ExchangeIdentity, type Outcome } from '..
 import type { Preferences } from '../exchange/preferences.ts';
 import { ClientConnection, type ConnectionPolicy } from '../relay/client-connection.ts';
 import { Relay, type RelayParts } from '../relay/relay.ts';
-import { respondWithError } from '../relay/sink.ts';
+import { respondWithError, Sink } from '../relay/sink.ts';
 import type { Broadcast } from '../resume/broadcast.ts';
 import type { Call } from '../wires/call.ts';
 import { askerOf } from './asker.ts';
@@ -83,13 +83,14 @@ export class ClientRequest implements ConnectionPolicy {
   }
 
   identity(): ExchangeIdentity {
-    const { method, path, wire, stream, model } = this.call;
+    const { method, path, wire, transport, stream, model } = this.call;
     return {
       request_id: this.id,
       client: this.clientName,
       method,
       path: path.slice(0, MAX_LOGGED_PATH),
       wire: wire.name,
+      transport,
       stream,
       model: model ?? null,
       ...this.asker,
@@ -126,7 +127,7 @@ export class ClientRequest implements ConnectionPolicy {
   }
 
   /** Hands the request to a relay, which makes its record and gives back what it holds. */
-  startRelay({ plan, incoming, transport, affinity, observer }: Omit<RelayParts, 'slots' | 'client' | 'onEnd'>): void {
+  startRelay({ plan, incoming, transport, affinity, observer }: Omit<RelayParts, 'slots' | 'sink' | 'onEnd'>): void {
     const { broadcast, lease } = this;
     const { traffic, store } = this.services;
     const streams = Number(this.call.stream);
@@ -137,11 +138,13 @@ export class ClientRequest implements ConnectionPolicy {
       traffic.streams -= streams;
     };
     const client = broadcast ?? this.connection;
-    const relay = new Relay({ plan, incoming, transport, slots: store.slots, affinity, observer, client, onEnd });
+    const sink = new Sink(plan, client, observer, performance.now());
+    const relay = new Relay({ plan, incoming, transport, slots: store.slots, affinity, observer, sink, onEnd });
     this.settled = true;
     traffic.arriving.delete(this);
     traffic.relays.add(relay);
     traffic.streams += streams;
+    client.watch(relay);
     relay.start();
   }
 

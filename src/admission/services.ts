@@ -55,6 +55,8 @@ export class Traffic {
   readonly arriving = new Set<{ shutDown(): void }>();
   /** Clients that have joined a resumable stream, and have no exchange of their own. */
   readonly followers = new Set<{ shutDown(): void }>();
+  /** Responses WebSockets, which a drain closes between turns. */
+  readonly connections = new Set<{ drain(): void }>();
 
   get load(): number {
     return Math.max(this.responses, this.relays.size);

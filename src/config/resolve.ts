@@ -38,7 +38,9 @@ export function resolveSettings(config: Config, variablesAt: VariablesAt): Setti
     limits: config.limits,
     redis: config.redis,
     upstreams: config.upstreams.map((upstream, index) => ({
-      ...resolveUpstream(upstream, nameOf(upstream), timeouts, (path) => variablesAt(['upstreams', index, ...path])),
+      ...resolveUpstream(upstream, nameOf(upstream), config.upstreams.length === 1, timeouts, (path) =>
+        variablesAt(['upstreams', index, ...path]),
+      ),
       rules: [...resolveRules(upstream.rules, `upstreams[${index}].rules`), ...rules],
     })),
     clients: Array.isArray(config.clients) ? config.clients.map(resolveClient) : config.clients,
@@ -64,6 +66,7 @@ function namer(upstreams: readonly UpstreamConfig[]): (upstream: UpstreamConfig)
 function resolveUpstream(
   config: UpstreamConfig,
   name: string,
+  isAlone: boolean,
   shared: AttemptTimeouts,
   variablesAt: VariablesAt,
 ): Omit<Upstream, 'rules'> {
@@ -97,6 +100,7 @@ function resolveUpstream(
     askUsage: config.ask_usage,
     stream: config.stream,
     continueWith: config.continue_with,
+    websocket: config.websocket ?? isAlone,
     timeouts: {
       connect: timeouts.connect ?? shared.connect,
       idle: timeouts.idle ?? shared.idle,

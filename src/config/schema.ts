@@ -109,6 +109,9 @@ const upstream = z.strictObject(
       .describe(
         '`optional` takes `[DONE]` or a clean end as proof of a whole chat or Gemini answer. Only for providers that never send a finish reason, since it hides cuts.',
       ),
+    websocket: boolean()
+      .optional()
+      .describe('Whether it is sent WebSocket upgrades. By default only a lone upstream is.'),
     ask_usage: boolean('forward')
       .prefault(false)
       .describe(

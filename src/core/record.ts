@@ -74,6 +74,12 @@ export interface ExchangeRecord extends Asker, Partial<CutReport> {
   /** Without the query, which may hold a key. */
   path: string;
   wire: WireName;
+  /** Absent for HTTP. */
+  transport?: 'websocket';
+  /** On a turn of a WebSocket: the `x-streamward-request-id` of its upgrade. */
+  connection_id?: string;
+  /** On a tunnel: how it was closed, on the client's side. */
+  close_code?: number;
   stream: boolean;
   model: string | null;
   upstream: string | null;
@@ -119,7 +125,7 @@ export interface ExchangeRecord extends Asker, Partial<CutReport> {
 /** What is known of an exchange as soon as its request has been read. */
 export type ExchangeIdentity = Pick<
   ExchangeRecord,
-  'request_id' | 'client' | 'method' | 'path' | 'wire' | 'stream' | 'model' | keyof Asker
+  'request_id' | 'client' | 'method' | 'path' | 'wire' | 'transport' | 'stream' | 'model' | keyof Asker
 >;
 
 /** The record of an exchange in which nothing more than this happened. */
@@ -142,6 +148,7 @@ export function plainRecord(
     method: identity.method,
     path: identity.path,
     wire: identity.wire,
+    transport: identity.transport,
     stream: identity.stream,
     model: identity.model,
     upstream: null,

@@ -91,6 +91,8 @@ export interface Upstream {
   askUsage: boolean | 'forward';
   stream: 'always' | 'never' | 'fallback' | 'force';
   continueWith: ContinueForm;
+  /** It is sent WebSocket upgrades. */
+  websocket: boolean;
   /** The global clocks with this upstream's own laid over them. */
   timeouts: AttemptTimeouts;
   /** Its own and then the top-level ones. The built-in rules follow them. */

@@ -40,6 +40,7 @@ const UPSTREAM: Upstream = {
   askUsage: false,
   stream: 'always',
   continueWith: 'prompt',
+  websocket: false,
   rules: [],
   timeouts: {
     connect: Infinity,

@@ -1,25 +1,29 @@
 import type { Attempt } from '../attempt/attempt.ts';
 import type { Outgoing } from '../attempt/outgoing.ts';
-import { foundFailure, type ConnectionFault } from '../core/failure.ts';
+import { foundFailure, type ConnectionFault, type Failure } from '../core/failure.ts';
 import type { HeaderMap } from '../core/http.ts';
 import type { Observer } from '../core/observer.ts';
 import type { Upstream } from '../core/settings.ts';
 import type { SlotRequest, Slots } from '../core/slots.ts';
-import { Exchange, type ExchangeHost, type ExchangePlan } from '../exchange/exchange.ts';
+import { Exchange, type ExchangeHost, type ExchangePlan, type ExchangeSink } from '../exchange/exchange.ts';
 import type { Affinity } from '../routing/affinity.ts';
-import type { AttemptHandle, AttemptListener, Incoming, Transport } from '../upstream/transport.ts';
-import type { Downstream, DownstreamWatcher } from './client-connection.ts';
-import { Sink } from './sink.ts';
+import type { AttemptHandle, AttemptListener, Incoming } from '../upstream/transport.ts';
+import type { DownstreamWatcher } from './client-connection.ts';
 
 const LONGEST_TIMER = 2 ** 31 - 1;
 /** A timer this late shows that our own process was paused. An upstream then gets this long to catch up. */
 const AFTER_PAUSE = 1000;
 
+/** A `Transport`, or a WebSocket's own, which also needs the attempt. */
+export interface Carrier {
+  send(incoming: Incoming, outgoing: Outgoing, call: UpstreamCall): AttemptHandle;
+}
+
 export interface RelayParts {
   plan: ExchangePlan;
   incoming: Incoming;
-  client: Downstream;
-  transport: Transport;
+  sink: ExchangeSink;
+  transport: Carrier;
   slots: Pick<Slots, 'take'>;
   affinity: Affinity | undefined;
   observer: Observer;
@@ -31,7 +35,6 @@ export interface RelayParts {
 export class Relay implements ExchangeHost, DownstreamWatcher {
   readonly exchange: Exchange;
   private readonly parts: RelayParts;
-  private readonly sink: Sink;
   private calls: UpstreamCall[] = [];
   /** Asked for, or granted, and not yet given to a call. */
   private slot: SlotRequest | undefined;
@@ -42,20 +45,21 @@ export class Relay implements ExchangeHost, DownstreamWatcher {
   private timerAt = Infinity;
 
   constructor(parts: RelayParts) {
-    const now = performance.now();
     this.parts = parts;
-    this.sink = new Sink(parts.plan, parts.client, parts.observer, now);
-    this.exchange = new Exchange(parts.plan, this, this.sink, now);
+    this.exchange = new Exchange(parts.plan, this, parts.sink, performance.now());
   }
 
   start(): void {
-    this.parts.client.watch(this);
     this.parts.incoming.upload?.on('data', () => this.exchange.uploadMoved(performance.now())).pause();
     this.guard((now) => this.exchange.start(now));
   }
 
   shutDown(): void {
-    this.guard((now) => this.exchange.stop(foundFailure('shutdown', 'the gateway is shutting down'), now));
+    this.stop(foundFailure('shutdown', 'the gateway is shutting down'));
+  }
+
+  stop(failure: Failure): void {
+    this.guard((now) => this.exchange.stop(failure, now));
   }
 
   // For the exchange.
@@ -159,7 +163,7 @@ export class Relay implements ExchangeHost, DownstreamWatcher {
     }
     if (this.done) return;
     for (const call of this.calls) call.cancel();
-    this.sink.abort();
+    this.parts.sink.abort();
     Object.assign(record, { outcome: failure.outcome, error: failure.error.code });
     account.hold(0);
     this.ended();
@@ -178,10 +182,10 @@ export class Relay implements ExchangeHost, DownstreamWatcher {
 }
 
 /** Tells one attempt what its connection does, and then has the exchange look at it. */
-class UpstreamCall implements AttemptListener {
+export class UpstreamCall implements AttemptListener {
   readonly attempt: Attempt;
   handle: AttemptHandle | undefined;
-  private readonly relay: Relay;
+  readonly relay: Relay;
   private readonly slot: SlotRequest | undefined;
 
   constructor(relay: Relay, attempt: Attempt, slot: SlotRequest | undefined) {
@@ -224,6 +228,11 @@ class UpstreamCall implements AttemptListener {
 
   failed(cause: ConnectionFault, detail: string): void {
     this.tell((now) => this.attempt.broke(cause, detail, now));
+  }
+
+  /** The status alone gives the verdict, whatever the body says. */
+  refused(status: number, verdict: Failure): void {
+    this.tell(() => Object.assign(this.attempt, { status, verdict }));
   }
 
   private tell(step: (now: number) => void): void {

@@ -28,6 +28,7 @@ export class Connections {
 export async function drain(connections: Connections, services: Services, isOver: () => boolean): Promise<void> {
   const { traffic } = services;
   services.draining = true;
+  for (const connection of traffic.connections) connection.drain();
 
   const idleFor = (): number => performance.now() - Math.max(traffic.lastFreedAt, connections.lastOpenedAt);
   const isBusy = (): boolean => traffic.load > 0 || (connections.open.size > 0 && idleFor() < IDLE_MS);

@@ -1,4 +1,4 @@
-import { METHODS } from 'node:http';
+import { METHODS, type IncomingMessage } from 'node:http';
 import type { Server } from 'node:net';
 import { fastify, type FastifyInstance, type FastifyReply, type FastifyRequest } from 'fastify';
 import { handleRequest } from '../admission/admit.ts';
@@ -6,6 +6,8 @@ import type { Services } from '../admission/services.ts';
 import { MAX_HEADER_BYTES } from '../core/http.ts';
 import type { Vitals } from '../core/observer.ts';
 import type { Settings } from '../core/settings.ts';
+import { isHandshake } from '../websocket/request.ts';
+import { handleUpgrade } from '../websocket/upgrade.ts';
 import { registerHealthRoutes } from './admin.ts';
 
 /** What serves the main listener: this process, or its workers. */
@@ -31,7 +33,7 @@ export function createProxyServer(services: Services): FastifyInstance {
     handleRequest(request.raw, reply.raw, services);
   };
   const { tls } = services.setup.settings;
-  const http = { maxHeaderSize: MAX_HEADER_BYTES };
+  const http = { maxHeaderSize: MAX_HEADER_BYTES, shouldUpgradeCallback: isHandshake };
   const app = fastify({
     ...(tls ? { https: { ...http, ...tls, ALPNProtocols: ['http/1.1', 'http/1.0'] } } : { http }),
     keepAliveTimeout: KEEP_ALIVE,
@@ -40,6 +42,7 @@ export function createProxyServer(services: Services): FastifyInstance {
   });
   // Without this listener Node invites every body, even one that we are about to refuse.
   app.server.on('checkContinue', (request, response) => app.routing(request, response));
+  app.server.on('upgrade', (request: IncomingMessage, _socket, head) => handleUpgrade(request, head, services));
 
   for (const method of METHODS) {
     if (method !== 'CONNECT' && !app.supportedMethods.includes(method)) app.addHttpMethod(method, { hasBody: true });

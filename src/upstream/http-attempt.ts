@@ -129,6 +129,20 @@ export class HttpAttempt implements Dispatcher.DispatchHandler, AttemptHandle, P
     else controller.abort(CANCELLED);
   }
 
+  onRequestUpgrade(
+    _controller: Dispatcher.DispatchController,
+    _status: number,
+    received: HeaderMap,
+    socket: Socket,
+  ): void {
+    const { listener } = this;
+    this.listener = undefined;
+    this.bodyOver = true;
+    this.release?.(false);
+    if (listener?.upgraded) listener.upgraded(responseHeaders(received, this.upstream), socket);
+    else socket.destroy();
+  }
+
   onResponseStart(controller: Dispatcher.DispatchController, status: number, received: HeaderMap): void {
     if (status < 200) return;
     this.answered = true;

@@ -97,6 +97,7 @@ export class HttpRequest implements AttemptHandle {
         headersTimeout: 0,
         bodyTimeout: 0,
         reset: fresh || undefined,
+        upgrade: this.listener.upgraded ? 'websocket' : undefined,
       },
       attempt,
     );

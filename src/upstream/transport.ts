@@ -1,3 +1,4 @@
+import type { Socket } from 'node:net';
 import type { Readable } from 'node:stream';
 import type { Outgoing } from '../attempt/outgoing.ts';
 import type { ConnectionFault } from '../core/failure.ts';
@@ -25,6 +26,8 @@ export interface AttemptListener {
   bodyEnded(): void;
   /** `detail` names the fault and holds no address or key. */
   failed(cause: ConnectionFault, detail: string): void;
+  /** A listener with this asks for a WebSocket. On a 101 it is given the socket, and nothing else is called. */
+  upgraded?(headers: HeaderMap, socket: Socket): void;
 }
 
 export interface AttemptHandle {

@@ -17,6 +17,7 @@ export interface Call extends RequestLine {
   kind: Endpoint['kind'];
   /** How a stream that is only passed through is known to be whole, where its format is known. */
   readonly proof: Proof | undefined;
+  transport?: 'websocket';
   model: string | undefined;
   readonly modelInPath: boolean;
   stream: boolean;
@@ -80,7 +81,8 @@ export function identify(line: RequestLine, headers: HeaderMap): Call {
 function dialectOf(path: string, headers: HeaderMap): Wire {
   if (headers['anthropic-version'] !== undefined) return WIRES.messages;
   const google =
-    headers['x-goog-api-key'] !== undefined || /^(?:\/upload)?\/v1(?:alpha|beta)\d*\/(?!openai)/.test(path);
+    headers['x-goog-api-key'] !== undefined ||
+    /^(?:\/upload)?\/v1(?:alpha|beta)\d*\/(?!openai)|^\/ws\/google\./.test(path);
   return google ? WIRES.gemini : WIRES.chat;
 }
 

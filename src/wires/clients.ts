@@ -16,6 +16,8 @@ export interface Quirks {
   ignoresComments?: true;
   /** It sees an error on chat only under `event: error`. */
   needsNamedErrors?: true;
+  /** On a WebSocket it skips an error message that has no `status`, and waits on. */
+  needsErrorStatus?: true;
   /** It recovers better from a broken connection than from an error event that says so. */
   prefersDisconnect?: true;
   /** It runs a tool call at once, and again when it retries the stream, so it gets calls only with their finish. */
@@ -35,6 +37,7 @@ const FINAL_FOR_CODEX = /^(?:context_length_exceeded|insufficient_quota|usage_no
 const CODEX: Quirks = {
   // It gives up after 300 s without an event, and skips event types that it does not know.
   ignoresComments: true,
+  needsErrorStatus: true,
   replacedCode: ['"server_is_overloaded"', '"server_error"'],
   // In a stream it retries any code that it does not know, a 400's too, and never `server_is_overloaded`, a 503's.
   inBandCode({ status, code }) {

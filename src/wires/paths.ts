@@ -38,9 +38,9 @@ const AZURE_ROOT = /\/openai(?:\/v1|\/deployments\/[^/]+)?$/;
 /** A base with a version, or one cut from a pasted endpoint, stands in for the client's `/v1`. Any other is a prefix. */
 export function joinPath(base: string, asked: string, pastedEndpoint = false): string {
   const path = (base === '' ? asked : asked.replace(/^\/+/, '/')).replace(DOUBLED_VERSION, '');
-  // Azure's SDKs spell out `/openai/deployments/…`, and Gemini's uploads `/upload/v1beta/…`.
+  // Azure's SDKs spell out `/openai/deployments/…`, Gemini's uploads `/upload/v1beta/…`, and Live `/ws/google.…`.
   if (path.startsWith('/openai/')) return base.replace(AZURE_ROOT, '').replace(CLOSING_VERSION, '') + path;
-  if (path.startsWith('/upload/')) return base.replace(CLOSING_VERSION, '') + path;
+  if (path.startsWith('/upload/') || path.startsWith('/ws/google.')) return base.replace(CLOSING_VERSION, '') + path;
   if (!ANY_VERSION.test(base) && !AZURE_DEPLOYMENT.test(base))
     return base + (pastedEndpoint ? path.replace(LEADING_VERSION, '') : path);
   if (path.startsWith(base) && path[base.length] === '/') return path;
