@@ -9,6 +9,7 @@ import type { Upstream } from '../core/settings.ts';
 import { atEndOfTick } from './end-of-tick.ts';
 import { responseHeaders } from './headers.ts';
 import { LARGE_READ, Pacer, type Paced } from './pacer.ts';
+import { isOurShortage } from './shortage.ts';
 import type { AttemptHandle, AttemptListener } from './transport.ts';
 
 /** One error serves every cancellation, since making a stack trace is costly and nobody reads it. */
@@ -18,17 +19,6 @@ const STALE_WITHIN = 2000;
 /** Replaces ECONNRESET, which undici would take for the proper end of a body that has no length. */
 const RESET = 'STREAMWARD_RESET';
 const CLOSED = new Set(['UND_ERR_SOCKET', RESET, 'EPIPE']);
-/** Our own lack of descriptors, memory or local ports. A look-up of a name reports the first as EBUSY. */
-const OUR_LACK = new Set([
-  'EMFILE',
-  'ENFILE',
-  'EBUSY',
-  'ENOMEM',
-  'EAI_MEMORY',
-  'ENOBUFS',
-  'EADDRNOTAVAIL',
-  'EADDRINUSE',
-]);
 const DESCRIPTIONS: Readonly<Record<string, string>> = {
   UND_ERR_SOCKET: 'connection closed',
   [RESET]: 'ECONNRESET',
@@ -55,13 +45,29 @@ let connectionsOpened = 0;
 export function watchSockets(): () => void {
   const onConnected = (message: unknown) => {
     const number = ++connectionsOpened;
-    (message as { socket: Socket }).socket.prependListener('error', (error: NodeJS.ErrnoException) => {
+    const { socket } = message as { socket: Socket };
+    socket.prependListener('error', (error: NodeJS.ErrnoException) => {
       connectionNumbers.set(error, number);
       if (error.code === 'ECONNRESET') error.code = RESET;
     });
+    readBeforeFailing(socket);
   };
   subscribe('undici:client:connected', onConnected);
   return () => unsubscribe('undici:client:connected', onConnected);
+}
+
+/**
+ * An upstream may refuse a request and close while the body is still going up. Node destroys a socket whose write
+ * fails, with that refusal unread, so the failure is kept back until the event loop has polled the socket again.
+ */
+function readBeforeFailing(socket: Socket): void {
+  const [write, writev] = [socket._write.bind(socket), socket._writev?.bind(socket)];
+  const later =
+    (done: (error?: Error | null) => void) =>
+    (error?: Error | null): void =>
+      error ? void setImmediate(() => setImmediate(done, error)) : done();
+  socket._write = (chunk, encoding, done) => write(chunk, encoding, later(done));
+  if (writev) socket._writev = (chunks, done) => writev(chunks, later(done));
 }
 
 /** One request over undici. Its callbacks are synchronous, so an event costs no promise and no stream. */
@@ -80,7 +86,8 @@ export class HttpAttempt implements Dispatcher.DispatchHandler, AttemptHandle, P
   /** Present from the first large read on. */
   private pacer: Pacer | undefined;
   private isPausedForClient = false;
-  private sentAt = 0;
+  /** Until the request is written, when it was made: undici may find the connection dead before that. */
+  private sentAt = performance.now();
   private answered = false;
   private bodyOver = false;
   /** NaN unless the body has a length. */
@@ -216,8 +223,9 @@ export class HttpAttempt implements Dispatcher.DispatchHandler, AttemptHandle, P
     const failedAtOnce = !this.answered && performance.now() - this.sentAt < STALE_WITHIN;
     const wasPooled = (connectionNumbers.get(error) ?? Infinity) <= this.olderConnections;
     const stale = failedAtOnce && wasPooled && CLOSED.has(code);
+    const cause = stale ? 'stale_connection' : isOurShortage(error) ? 'no_resources' : 'unreachable';
     // undici reports some faults from inside `dispatch`, and others before it has cleaned up the connection.
-    queueMicrotask(() => this.finish(stale ? 'stale_connection' : isOurLack(error) ? 'no_resources' : 'unreachable'));
+    queueMicrotask(() => this.finish(cause));
   }
 
   private decode(encoding: string, headers: HeaderMap, controller: Dispatcher.DispatchController): void {
@@ -247,11 +255,6 @@ export class HttpAttempt implements Dispatcher.DispatchHandler, AttemptHandle, P
     if (fault === undefined) listener?.bodyEnded();
     else listener?.failed(cause, fault);
   }
-}
-
-/** A host with several addresses gives an error for each, and this machine may simply have no IPv6. */
-function isOurLack(error: NodeJS.ErrnoException): boolean {
-  return error instanceof AggregateError ? error.errors.every(isOurLack) : OUR_LACK.has(error.code ?? '');
 }
 
 /** The error's message is never passed on: it may hold an address, or a proxy's password. */

@@ -60,6 +60,22 @@ test('over TLS, clients that stop reading for a while get every byte of their ow
   expect(replies.map(({ text }, index) => text === answerOf(index))).toEqual([true, true]);
 });
 
+test('over TLS, a 413 that comes before the upload ends reaches the client', async () => {
+  const { tls, trusted } = await certify();
+  const upstream = await startTlsUpstream(tls, healthy);
+  upstream.server.removeAllListeners('request').on('request', ({ socket }) => {
+    socket.write('HTTP/1.1 413 Too Large\r\ncontent-length: 2\r\n\r\n{}', () => socket.destroy());
+  });
+  const gateway = await serve([upstream.url], trusted, { retry: { attempts: 1 } });
+  const content = 'x'.repeat(16 * 2 ** 20);
+  for (const request of [
+    chat.request({ messages: [{ role: 'user', content }] }),
+    { path: '/v1/files', body: content },
+  ]) {
+    for (let round = 0; round < 6; round++) expect((await gateway.send(request)).status).toBe(413);
+  }
+});
+
 test('an unknown CA or another name is refused before any request is sent', async () => {
   const [stranger, misnamed] = await Promise.all([certify(), certify('DNS:other.test')]);
   const upstreams = await Promise.all([stranger, misnamed].map(({ tls }) => startTlsUpstream(tls, healthy)));
