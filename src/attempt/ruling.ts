@@ -20,16 +20,21 @@ export interface ErrorResponse {
 /** The failure behind an HTTP error or, with no `response`, behind an error inside a 200. */
 export function statedFailure(upstream: Upstream, stated: StatedError, response?: ErrorResponse): Failure {
   const { status, type, code, message, fields, finishReason, text, otherCodes = [] } = stated;
+  const isPage = response?.page !== undefined;
   const symptoms: Symptoms = {
     statuses: response ? [status] : stated.namesNoStatus || finishReason ? [200] : [200, status],
-    codes: [code ?? [], type ?? [], otherCodes].flat(),
+    // A page states no code; the one in `stated` is ours.
+    codes: isPage ? otherCodes : [code ?? [], type ?? [], otherCodes].flat(),
     message: response?.page ?? message,
     finishReason,
     text,
     ourKey: upstream.key !== 'passthrough',
-    isPage: response?.page !== undefined,
+    isPage,
   };
-  const rule = ruleFor(upstream.rules, symptoms) ?? ruleFor(BUILT_IN_RULES, symptoms);
+  const written = ruleFor(upstream.rules, symptoms);
+  const rule = written ?? ruleFor(BUILT_IN_RULES, symptoms);
+  // Where we choose the status, a 5xx would have SDKs send a hopeless request again.
+  const isHopeless = !response && !written && rule?.action === 'pass' && status >= 500;
   // Other errors may quote a prompt, whose words must not open a breaker.
   const isAboutQuota = status === 429 || rule?.action === 'rest';
   const retryAfterMs = response?.retryAfterMs ?? stated.waitMs ?? (isAboutQuota ? waitInWords(message) : undefined);
@@ -38,7 +43,14 @@ export function statedFailure(upstream: Upstream, stated: StatedError, response?
     reason: rule?.name ?? (finishReason ? 'failed_finish' : 'unknown_error'),
     outcome: 'upstream_error',
     ...consequences(rule, status, symptoms, retryAfterMs),
-    error: { status, type, code: code ?? type ?? 'upstream_failed', message, fields, retryAfterMs },
+    error: {
+      status: isHopeless ? 400 : status,
+      type,
+      code: code ?? type ?? 'upstream_failed',
+      message,
+      fields,
+      retryAfterMs,
+    },
     stated,
   };
 }

@@ -10,9 +10,14 @@ const status = scalar((value) => {
   throw new BadValue('write 200, a status from 300 to 599, a class such as 5xx, or a list such as [401, 403]');
 });
 
-const identifier = scalar((value) => {
+const code = scalar((value) => {
   if (value.includes(',')) throw new BadValue('write several as a list, such as [a, b]');
   return value;
+});
+
+const finishReason = scalar((value) => {
+  if (/^[\w*:. -]*[\w*]$/.test(value)) return value;
+  throw new BadValue('write a reason such as server_busy, in ASCII with no full stop, or a list such as [a, b]');
 });
 
 /** One value or a list, in lower case. A message may hold commas, so they do not divide it. */
@@ -36,9 +41,9 @@ const rule = z
       status: oneOrMore(status).describe(
         'Such as `429` or `5xx`. An error inside a 200 has both that status and the one that it names.',
       ),
-      code: oneOrMore(identifier).describe("The error's code, type or reason; `*` matches any text."),
+      code: oneOrMore(code).describe("The error's code, type or reason; `*` matches any text."),
       message: oneOrMore(text).describe("The error's whole message; `*` matches any text."),
-      finish_reason: oneOrMore(identifier).describe('A finish reason that stands for a failure.'),
+      finish_reason: oneOrMore(finishReason).describe('A finish reason that stands for a failure.'),
       text: text.optional().describe('The exact words that begin an answer which is really an error.'),
       // oxlint-disable-next-line unicorn/no-thenable -- It is never a function.
       then: oneOf(ACTIONS).describe('`pass`, `failover`, `retry` or `rest`. Required.'),

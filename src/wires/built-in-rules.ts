@@ -18,7 +18,7 @@ const NOT_THE_ACCOUNT: Rule[] = [
     ],
     action: 'retry',
   },
-  // OpenRouter, OpenAI, Groq, Anthropic and LiteLLM: a smaller request, or another user's, would be served.
+  // OpenRouter, OpenAI, Groq, Anthropic, LiteLLM and new-api: a smaller request, or another user's, would be served.
   {
     name: 'over_allowance',
     message: [
@@ -28,13 +28,14 @@ const NOT_THE_ACCOUNT: Rule[] = [
       'request too large for*',
       'extra usage is required*',
       'exceededbudget: end user*',
+      '预扣费额度失败*',
     ],
     action: 'failover',
   },
   { name: 'over_allowance', status: ['413'], code: ['rate_limit*'], action: 'failover' },
   {
     name: 'over_allowance',
-    code: ['openrouter_in_flight_budget', 'pre_consume_token_quota_failed'],
+    code: ['openrouter_in_flight_budget', 'pre_consume_token_quota_failed', 'servicequotaexceededexception'],
     action: 'failover',
   },
   // Any client can cause these with a made-up name, and relays give them a 503.
@@ -47,10 +48,13 @@ const NOT_THE_ACCOUNT: Rule[] = [
       'model_decommissioned',
       'invalid_model',
       'deploymentnotfound',
-      // Zhipu, and Cloudflare.
+      'modelnotfound',
+      // Zhipu, Cloudflare and iFlytek.
       '1211',
       '1311',
+      '3042',
       '5007',
+      '11200',
     ],
     action: 'failover',
   },
@@ -126,8 +130,9 @@ const ACCOUNT_IS_OUT: Rule[] = [
       'your credit balance is too low*',
       'you have reached your specified*usage limits*',
       'your prepayment credits are depleted*',
-      'your * exceeded its monthly spending cap*',
-      'your team * has either used all available credits*',
+      'your project has exceeded its monthly spending cap*',
+      'your billing account has exceeded its monthly spending cap*',
+      'your team *has either used all available credits*',
       'you have run out of credits*',
       'access denied, please make sure your account is in good standing*',
       'insufficient balance*',
@@ -143,7 +148,9 @@ const ACCOUNT_IS_OUT: Rule[] = [
     name: 'key_disabled',
     code: [
       'invalid_api_key',
+      'invalidapikey',
       'api_key_invalid',
+      'deactivated_workspace',
       'account_deactivated',
       'access_terminated',
       'organization_on_hold',
@@ -152,6 +159,7 @@ const ACCOUNT_IS_OUT: Rule[] = [
       'service_disabled',
       // Tencent, MiniMax, Zhipu and Cloudflare.
       'authfailure.*',
+      'failedoperation.servicenotactivated',
       '1004',
       '2049',
       '1110',
@@ -203,6 +211,7 @@ const ACCOUNT_IS_OUT: Rule[] = [
       "you've reached your *usage limit*",
       'weekly/monthly limit exhausted*',
       'too many tokens per day*',
+      'you are using a trial key, which is limited to * api calls / month*',
       'rate limit exceeded: free-models-per-day*',
       'free allocated quota exceeded*',
       'open api daily request limit reached*',
@@ -230,6 +239,7 @@ const THE_REQUEST: Rule[] = [
       'prompt_blocked',
       'sensitive_words_detected',
       '*sensitivecontentdetected*',
+      'operationdenied.*illegaldetected',
       // Zhipu, MiniMax and iFlytek.
       '1301',
       '1026',
@@ -274,7 +284,9 @@ const THE_REQUEST: Rule[] = [
       '*input is too long*',
       '*maximum context length*',
       '*maximum prompt length*',
-      '*maximum allowed input length*',
+      '*maximum allowed *length*',
+      '*larger than the max context size*',
+      'too many tokens: *',
       '*exceeds the context window*',
       '*exceeds the available context size*',
       '*context window exceed*',
@@ -309,7 +321,7 @@ const THE_REQUEST: Rule[] = [
   },
 ];
 
-/** Faults of an upstream that arrive under a 4xx. */
+/** Faults of an upstream that its status does not show. */
 const THE_UPSTREAM: Rule[] = [
   {
     name: 'relayed_failure',
@@ -337,8 +349,14 @@ const THE_UPSTREAM: Rule[] = [
     ],
     action: 'retry',
   },
-  // iFlow's and Groq's own statuses.
-  { name: 'overloaded', status: ['449', '498'], action: 'retry' },
+  { name: 'model_down', code: ['modelerrorexception', 'modelstreamerrorexception'], action: 'retry' },
+  // Ollama's 500, which one prompt can cause every time.
+  { name: 'bad_generation', message: ['error parsing tool call*'], action: 'failover' },
+  // LM Studio's 200.
+  { name: 'not_implemented', message: ['unexpected endpoint or method*'], action: 'failover' },
+  // iFlow's and Groq's own statuses. Cohere's 498 is a refusal.
+  { name: 'overloaded', status: ['449'], action: 'retry' },
+  { name: 'overloaded', status: ['498'], message: ['*capacity*'], action: 'retry' },
 ];
 
 const BY_STATUS: Rule[] = [

@@ -8,7 +8,7 @@ import { waitInMembers } from './waits.ts';
 const STATUS_BY_NAME: readonly (readonly [RegExp, number])[] = [
   [/^overloaded_error$/, 529],
   [/overloaded|unavailable|^slow_down$/i, 503],
-  [/rate_?limit|too_many_requests|insufficient_quota|resource_exhausted|usage_limit|^throttling/i, 429],
+  [/rate_?limit|too_many_requests|insufficient_quota|resource_exhausted|usage_limit|limitexceeded|^throttling/i, 429],
   [/authentication|unauthenticated|invalid_api_key/i, 401],
   [/billing/i, 402],
   [/permission/i, 403],
@@ -21,6 +21,8 @@ const STATUS_BY_NAME: readonly (readonly [RegExp, number])[] = [
   ],
   [/^(api_error|server_error|internal)/i, 500],
 ];
+/** MiniMax and Baidu have only a number of their own beside these words. */
+const BEGINS_AS_LIMIT = /^(?:rate limit|too many requests|open api \w* ?request limit)/i;
 
 /** A document that has one of these is an answer, unless it also has an `error`, or an envelope that holds one. */
 const ANSWER_KEYS = ['choices', 'delta', 'candidates', 'content', 'output', 'data', 'result', 'results', 'embedding'];
@@ -74,7 +76,8 @@ export function stateError(value: Json | undefined, document = asObject(value), 
   const numeric = find(['statuscode', 'httpcode', 'httpstatus', 'rawstatuscode', 'status', 'code'])
     .map(asErrorStatus)
     .find(Boolean);
-  const status = numeric ?? statusByName(code) ?? statusByName(type);
+  const byWords = BEGINS_AS_LIMIT.test(asText(message) ?? '') ? 429 : undefined;
+  const status = numeric ?? statusByName(code) ?? statusByName(type) ?? byWords;
   return {
     type,
     code,

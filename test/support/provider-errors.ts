@@ -1,0 +1,108 @@
+// Errors in the shapes that providers and relays give them, each with the rule that should judge it.
+const said = (message, more) => ({ error: { message, ...more } });
+const coded = (code, message = 'Some words') => said(message, { code });
+const anthropic = (type, message) => ({ type: 'error', error: { type, message } });
+const google = (code, status, message, details) => said(message, { code, status, details });
+const minimax = (status_code, status_msg) => ({ choices: null, base_resp: { status_code, status_msg } });
+const baidu = (error_code, error_msg) => ({ error_code, error_msg });
+const tencent = (Code) => ({ Response: { RequestId: 'r', Error: { Code, Message: 'Some words' } } });
+const iflytek = (code, message) => ({ header: { code, message, sid: 's', status: 2 } });
+const cloudflare = (code, message) => ({ success: false, result: null, errors: [{ code, message }], messages: [] });
+const flat = (message, more) => ({ object: 'error', message, ...more });
+const bedrock = (name) => [{ message: 'Some words' }, { 'x-amzn-errortype': `${name}:http://internal.example/` }];
+
+/** `[who, reason, action, status, body, headers]` */
+export const PROVIDER_ERRORS = [
+  ['OpenAI', 'no_credit', 'rest', 429, coded('insufficient_quota')],
+  ['OpenAI', 'key_disabled', 'rest', 401, coded('invalid_api_key')],
+  ['OpenAI', 'quota_used', 'rest', 429, said('Limit', { type: 'usage_limit_reached', resets_in_seconds: 500_000 })],
+  ['OpenAI', 'over_allowance', 'failover', 429, said('Request too large for gpt-x on tokens per min')],
+  ['OpenAI', 'no_such_model', 'failover', 404, coded('model_not_found')],
+  ['OpenAI', 'region', 'failover', 403, coded('unsupported_country_region_territory')],
+  ['OpenAI', 'context_overflow', 'pass', 200, coded('server_error', 'Your input exceeds the context window.')],
+  ['Azure', 'moderation', 'pass', 400, said('Filtered', { innererror: { code: 'ResponsibleAIPolicyViolation' } })],
+  ['Azure', 'no_such_model', 'failover', 404, coded('DeploymentNotFound')],
+  [
+    'Anthropic',
+    'no_credit',
+    'rest',
+    400,
+    anthropic('invalid_request_error', 'Your credit balance is too low to go on'),
+  ],
+  [
+    'Anthropic',
+    'key_disabled',
+    'rest',
+    400,
+    anthropic('invalid_request_error', 'This organization has been disabled.'),
+  ],
+  ['Anthropic', 'server_error', 'retry', 529, anthropic('overloaded_error', 'Overloaded')],
+  [
+    'Anthropic',
+    'bad_request',
+    'pass',
+    400,
+    anthropic('invalid_request_error', 'Bad: "Your credit balance is too low"'),
+  ],
+  ['Gemini', 'key_disabled', 'rest', 400, [google(400, 'INVALID_ARGUMENT', 'No', [{ reason: 'API_KEY_INVALID' }])]],
+  ['Gemini', 'region', 'failover', 400, google(400, 'FAILED_PRECONDITION', 'User location is not supported here.')],
+  ['Vertex', 'no_credit', 'rest', 403, google(403, 'PERMISSION_DENIED', 'No', [{ reason: 'BILLING_DISABLED' }])],
+  ['Bedrock', 'over_allowance', 'failover', 400, ...bedrock('ServiceQuotaExceededException')],
+  ['Bedrock', 'model_down', 'retry', 424, ...bedrock('ModelStreamErrorException')],
+  ['Bedrock', 'quota_used', 'rest', 429, { message: 'Too many tokens per day, please wait.' }],
+  ['OpenRouter', 'over_allowance', 'failover', 402, coded(402, 'This request requires more credits, or fewer tokens')],
+  ['OpenRouter', 'relayed_failure', 'failover', 400, coded(400, 'Provider returned error')],
+  ['OpenRouter', 'rate_limit', 'retry', 429, coded(429, 'Provider returned error')],
+  ['DeepSeek', 'no_credit', 'rest', 402, said('Insufficient Balance')],
+  ['DeepSeek', 'moderation', 'pass', 400, said('Content Exists Risk')],
+  ['Qwen', 'no_credit', 'rest', 400, { code: 'Arrearage', message: 'Access denied' }],
+  ['Qwen', 'moderation', 'pass', 200, coded('data_inspection_failed')],
+  ['Qwen', 'rate_limit', 'retry', 429, coded('insufficient_quota', 'Allocated quota exceeded, raise your limit')],
+  ['Qwen', 'refused', 'failover', 403, coded('AllocationQuota.FreeTierOnly')],
+  ['Zhipu', 'no_credit', 'rest', 429, coded('1113')],
+  ['Zhipu', 'context_overflow', 'pass', 200, coded('1261')],
+  ['Moonshot', 'no_credit', 'rest', 429, said('Suspended', { type: 'exceeded_current_quota_error' })],
+  ['MiniMax', 'no_credit', 'rest', 200, minimax(1008, 'insufficient balance')],
+  ['MiniMax', 'rate_limit', 'retry', 200, minimax(1002, 'rate limit exceeded(RPM)')],
+  ['MiniMax', 'bad_request', 'pass', 200, minimax(2013, 'invalid params')],
+  ['Baidu', 'quota_used', 'rest', 200, baidu(17, 'Open api daily request limit reached')],
+  ['Baidu', 'rate_limit', 'retry', 200, baidu(18, 'Open api qps request limit reached')],
+  ['Tencent', 'no_credit', 'rest', 200, tencent('FailedOperation.FreeResourcePackExhausted')],
+  ['Tencent', 'rate_limit', 'retry', 200, tencent('FailedOperation.EngineServerLimitExceeded')],
+  ['Tencent', 'moderation', 'pass', 200, tencent('OperationDenied.TextIllegalDetected')],
+  ['iFlytek', 'moderation', 'pass', 200, iflytek(10_013, '审核不通过')],
+  ['iFlytek', 'no_such_model', 'failover', 200, iflytek(11_200, 'AppIdNoAuthError')],
+  ['xAI', 'no_credit', 'rest', 403, { code: 'denied', error: 'Your team t has either used all available credits or' }],
+  ['Groq', 'over_allowance', 'failover', 413, coded('rate_limit_exceeded')],
+  ['Groq', 'overloaded', 'retry', 498, said('Flex tier capacity exceeded')],
+  ['Groq', 'bad_request', 'pass', 400, coded('tool_use_failed')],
+  ['Mistral', 'rate_limit', 'retry', 200, flat('Slow down', { code: '1300', raw_status_code: 429 })],
+  [
+    'Cohere',
+    'quota_used',
+    'rest',
+    429,
+    { message: 'You are using a Trial key, which is limited to 9 API calls / month' },
+  ],
+  ['Cohere', 'bad_request', 'pass', 498, { message: 'Unsafe request' }],
+  ['Together', 'context_overflow', 'pass', 200, said("The input (9) is longer than the model's context length (8).")],
+  ['Cloudflare', 'quota_used', 'rest', 429, cloudflare(3036, 'Your daily allocation is used up')],
+  ['Cloudflare', 'no_such_model', 'failover', 400, cloudflare(5007, 'Unknown')],
+  ['vLLM', 'context_overflow', 'pass', 500, flat("This model's maximum context length is 8 tokens.", { code: 500 })],
+  ['SGLang', 'context_overflow', 'pass', 200, flat('Input length (9) exceeds the maximum allowed length (8)')],
+  ['TGI', 'server_error', 'retry', 200, { error: 'Model is overloaded', error_type: 'overloaded' }],
+  ['TGI', 'model_down', 'retry', 424, { error: 'Request failed during generation: oom', error_type: 'generation' }],
+  ['llama.cpp', 'context_overflow', 'pass', 500, said('Too long', { code: 500, type: 'exceed_context_size_error' })],
+  ['Ollama', 'bad_generation', 'failover', 500, { error: "error parsing tool call: raw='{', err=EOF" }],
+  ['LM Studio', 'not_implemented', 'failover', 200, { error: 'Unexpected endpoint or method. (POST /x)' }],
+  ['one-api', 'no_such_model', 'failover', 503, said('当前分组 default 下对于模型 m 无可用渠道')],
+  ['new-api', 'over_allowance', 'failover', 403, coded('insufficient_user_quota', '预扣费额度失败, 需要更多')],
+  ['new-api', 'relayed_failure', 'failover', 400, coded('bad_response_status_code')],
+  ['LiteLLM', 'no_credit', 'rest', 400, said('Budget has been exceeded! Current cost: 2', { code: '400' })],
+  ['an aggregator', 'relayed_failure', 'failover', 400, said('Error: upstream request failed')],
+  ['a relay', 'overloaded', 'retry', 449, said('Busy')],
+  ['a relay', 'key_refused', 'retry', 401, said('No')],
+  ['a relay', 'not_implemented', 'failover', 501, said('No')],
+  ['nginx', 'bad_request', 'pass', 413, '<html>Too large</html>'],
+  ['a CDN', 'refused', 'failover', 404, '<html>Not found</html>'],
+];
