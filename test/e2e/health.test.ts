@@ -50,7 +50,7 @@ describe('a rest', () => {
 
   test.each([400, 429])('after a %i is ended by a reload', async (status) => {
     const { gateway, listed, servedBy } = await resting(noCredit(status));
-    await gateway.reload({ upstreams: listed, ...OPEN });
+    gateway.reload({ upstreams: listed, ...OPEN });
     expect(await servedBy(chat.request())).toBe('main');
   });
 
