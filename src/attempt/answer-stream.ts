@@ -300,7 +300,7 @@ export class AnswerStream {
       error ??= errorInText(rules, start);
       this.opening = !error && output === 'text' && !finishes && mayBecomeError(rules, start) ? start : undefined;
     }
-    if (finishes) error ??= errorInFinish(rules, this.reader.finishReason);
+    if (finishes) error ??= errorInFinish(rules, this.reader);
     return error === reading.error ? reading : { ...reading, error, missed: true };
   }
 

@@ -147,16 +147,13 @@ export class Attempt {
   broke(cause: ConnectionFault, detail: string, now: number): void {
     // A 304 is whole at its headers, even if they give the length of the body that it stands for.
     if (this.status === 304) return this.end(now);
-    const failure =
+    const [found, what]: [FoundCause, string] =
       cause === 'no_resources'
-        ? foundFailure(cause, `the gateway has run out of sockets or memory (${detail})`)
+        ? [cause, 'the gateway has run out of sockets or memory']
         : this.status === undefined
-          ? foundFailure(cause, `no answer from the upstream (${detail})`, this.isOpen)
-          : foundFailure(
-              'disconnect',
-              `the upstream's connection broke before the answer was whole (${detail})`,
-              this.isOpen,
-            );
+          ? [cause, 'no answer from the upstream']
+          : ['disconnect', "the upstream's connection broke before the answer was whole"];
+    const failure = foundFailure(found, `${what} (${detail})`, this.isOpen);
     this.interrupt(failure, now);
   }
 

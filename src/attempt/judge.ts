@@ -130,8 +130,8 @@ function withoutResults(body: JsonBody): JsonObject {
   return members.some(([, value]) => value === undefined) ? { error: body.get('error') } : Object.fromEntries(members);
 }
 
-function errorInAnswer({ rules }: Upstream, { error, finishReason, text }: AnswerSummary): StatedError | undefined {
-  return error ?? errorInText(rules, text) ?? errorInFinish(rules, finishReason);
+function errorInAnswer({ rules }: Upstream, answer: AnswerSummary): StatedError | undefined {
+  return answer.error ?? errorInText(rules, answer.text) ?? errorInFinish(rules, answer);
 }
 
 function errorInChoices(document: JsonObject): StatedError | undefined {

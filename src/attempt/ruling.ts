@@ -6,6 +6,7 @@ import { BUILT_IN_RULES } from '../wires/built-in-rules.ts';
 import { failedFinish } from '../wires/finishes.ts';
 import { stateError } from '../wires/stated-error.ts';
 import { waitInWords } from '../wires/waits.ts';
+import type { AnswerSummary } from '../wires/wire.ts';
 
 /** A refused key will be refused again. After a 504 or 524 the origin may still be working, and billing. */
 const NOT_ASKED_AGAIN = new Set([401, 402, 504, 524]);
@@ -77,8 +78,14 @@ function consequences(
 }
 
 /** The error that a rule makes of an answer with this finish. */
-export function errorInFinish(rules: readonly Rule[], finishReason: string | undefined): StatedError | undefined {
-  return finishReason !== undefined && fails(rules, { finishReason }) ? failedFinish(finishReason) : undefined;
+export function errorInFinish(
+  rules: readonly Rule[],
+  answer: Pick<AnswerSummary, 'finishReason' | 'nativeFinishReason'>,
+): StatedError | undefined {
+  const failed = [answer.finishReason, answer.nativeFinishReason].find((finishReason) =>
+    fails(rules, { finishReason }),
+  );
+  return failed === undefined ? undefined : failedFinish(failed);
 }
 
 /** The error that a rule makes of an answer that begins so. */

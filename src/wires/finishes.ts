@@ -64,6 +64,8 @@ const KINDS = new Map<string, FinishKind>(
 export interface Finish {
   /** As the upstream wrote it. */
   reason: string;
+  /** The reason that a relay had from its own upstream. */
+  native?: string;
   kind: FinishKind;
   /** Present if the reason reports a failure, which SDKs would take for success. */
   error: StatedError | undefined;
@@ -90,7 +92,7 @@ export function readFinish(value: Json | undefined, native?: Json): Finish | und
   if (finish.kind === 'none') return undefined;
   if (finish.error || typeof native !== 'string') return finish;
   const { kind, error } = finishFor(native);
-  return error || kind === 'length' ? { reason, kind, error } : finish;
+  return error || kind === 'length' ? { reason, native, kind, error } : { ...finish, native };
 }
 
 /** The model ended its turn by itself, so its tool calls should be whole. */

@@ -121,6 +121,10 @@ export abstract class BaseReader implements StreamReader {
     return (this.calls ??= new ToolArguments());
   }
 
+  get nativeFinishReason(): string | undefined {
+    return this.finish?.native;
+  }
+
   get finishReason(): string | undefined {
     return this.finish?.reason;
   }

@@ -123,7 +123,7 @@ function reportsFailure(object: JsonObject | undefined): boolean {
   const status = members.get('status');
   if (members.get('success') === false || members.get('ok') === false || FAILED.test(asText(status) ?? '')) return true;
   if (has(ERROR_CODES) || has(ERROR_MESSAGES)) return true;
-  if (members.size === 1 && hasContent(members.get('detail'))) return true;
+  if (members.size === 1 && (hasContent(members.get('detail')) || has(['statuscode']))) return true;
   const hasBadStatus = asErrorStatus(status) !== undefined || asErrorStatus(members.get('statuscode')) !== undefined;
   return hasBadStatus || (has(CODES) && has(MESSAGES));
 }

@@ -105,6 +105,7 @@ export interface AnswerSummary extends Usage {
   /** The first choice's answer text. */
   text: string;
   finishReason: string | undefined;
+  nativeFinishReason?: string;
   /** A normal stop with no output. */
   blank: boolean;
   /** A normal stop before the end of a tool call's arguments. */
@@ -137,6 +138,7 @@ export interface StreamReader extends Usage {
   /** Only usage and the end marker can still come, so `timeouts.finish` runs. */
   readonly closing: boolean;
   readonly finishReason: string | undefined;
+  readonly nativeFinishReason?: string;
   /** The reason is the model's ordinary stop, not a limit, a filter or a tool call. */
   readonly stoppedNormally: boolean;
   /** A stream that is only passed through has shown its format, and that format's last event has not come. */

@@ -158,6 +158,12 @@ test('an error event has the status that stands beside it', async () => {
   expect([reply.status, reply.json().error.message]).toEqual([429, 'Busy']);
 });
 
+test('a failure that is reported beside text, in a chunk like those before it, is an error', async () => {
+  const reporting = (status_code) => data({ choices: [{ delta: { content: 'a' } }], base_resp: { status_code } });
+  const { record } = await judge(chat.request(), streams([0, 0, 0, 1027].map(reporting).join('')));
+  expect(record.attempts).toMatchObject([{ error: { reason: 'moderation' } }]);
+});
+
 test('an unknown error in a stream is asked again, and blames no one', async () => {
   const script = streams(data({ error: { code: 'odd', message: 'Odd' } }));
   const { gateway, main, servedBy } = await gatewayOver({ main: { script }, backup: {} });

@@ -76,6 +76,12 @@ describe('finish_reason', () => {
     expect(calls).toBe(2);
   });
 
+  test('also matches the reason that a relay keeps beside its own', async () => {
+    const stop = chunk({}, 'stop', { native_finish_reason: 'server_busy' });
+    const { record } = await judge(chat.request(), streams(chat.begun(), stop, chat.marker), { rules });
+    expect(record.attempts).toMatchObject([{ error: { reason: 'rules[0]' } }]);
+  });
+
   test('changes what follows a failure that is built in', async () => {
     const { reply, calls } = await judge(chat.request(), streams(ending('abort:cancelled')), { rules });
     expect([reply.status, calls]).toEqual([502, 1]);
@@ -111,6 +117,12 @@ describe.each(EVERY_WIRE)('text on $name', (wire) => {
     const { gateway } = await over(streams(begun, HANG));
     expect((await (await gateway.open(wire.request())).until(begun)).text).toBe(begun);
   });
+});
+
+test.each([[[]], [[chat.marker]]])('held text arrives when the answer ends with no finish, in %j', async (end) => {
+  const config = { upstream: { finish_reason: 'optional' }, rules: parse('[{ text: "[Error:", then: failover }]') };
+  const { reply, calls } = await judge(chat.request(), streams(chat.begun(['[']), end), config);
+  expect([chat.read(reply.text).text, calls]).toEqual(['[', 1]);
 });
 
 describe('in the config file', () => {

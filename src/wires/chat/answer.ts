@@ -81,6 +81,7 @@ export function summarise(answer: JsonObject): AnswerSummary | undefined {
   return {
     text: contents[0]?.text ?? '',
     finishReason: finish?.reason,
+    nativeFinishReason: finish?.native,
     blank: (finish?.kind ?? 'stop') === 'stop' && contents.every((content) => content.output === 'none'),
     stoppedInsideCall: choices.some(stoppedInsideCall),
     error: finish?.error,

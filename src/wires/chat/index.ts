@@ -50,7 +50,7 @@ export const chat: Wire = {
   keyHeader: 'authorization',
   heartbeat: COMMENT_HEARTBEAT,
   streamsArguments: true,
-  decidingKeys: ['index', 'type', 'object', 'finish_reason'],
+  decidingKeys: ['index', 'type', 'object', 'finish_reason', 'status_code'],
   match({ method, path }) {
     if (method !== 'POST') return undefined;
     if (GENERATE.test(path)) return { kind: 'generate', model: deploymentIn(path) };
