@@ -39,6 +39,12 @@ const tls = await startBenchUpstream({
   caFile: join(folder, 'fullchain.pem'),
 });
 const upstream = await startBenchUpstream();
+const collector = await startBenchUpstream();
+let exported = 0;
+collector.serve = (response) => {
+  exported++;
+  response.end();
+};
 const redisPort = await freePort();
 const redis = await startProgram(
   program('redis-server'),
@@ -108,6 +114,12 @@ const routed = (at) => () => ({
   base: 'streamward',
 });
 
+const traced = (more) => () => ({
+  workload: plain(),
+  config: { ...OWN_PROCESS, env: { OTEL_EXPORTER_OTLP_ENDPOINT: collector.origin, ...more } },
+  base: 'streamward',
+});
+
 /** Each gives a workload, and perhaps a config. The base is nginx, unless it is Streamward with its defaults. */
 const CASES = {
   ...Object.fromEntries(
@@ -131,6 +143,8 @@ const CASES = {
   'routing, 400 KB, model first': routed('first'),
   'routing, 400 KB, model in the middle': routed('middle'),
   'routing, 400 KB, model last': routed('last'),
+  'tracing, plain': traced(),
+  'tracing a tenth, plain': traced({ OTEL_TRACES_SAMPLER: 'traceidratio', OTEL_TRACES_SAMPLER_ARG: '0.1' }),
   'failover on every request, plain': () => behind((response) => response.writeHead(404).end('<html>'), plain()),
   'continuation on and unused, burst': () => ({
     workload: withHeaders(burst(), () => ({ 'x-streamward-continue': 'always' })),
@@ -209,10 +223,11 @@ try {
     // With Redis out of reach the gateway would carry on alone, and be timed for the wrong thing.
     if (config?.redis)
       assert.match((await run(program('redis-cli'), ['-p', String(redisPort), 'info', 'commandstats'])).stdout, /xadd/);
+    if (config?.env) assert.ok(exported > 0);
     printRow(
       name,
       `${figure(median(ours.cpu))} µs per ${workload.unit}`,
-      `${medianRatio(ours.cpu, theirs.cpu).toFixed(2)}x ${base === 'nginx' ? base : 'no routing'}`,
+      `${medianRatio(ours.cpu, theirs.cpu).toFixed(2)}x ${base === 'nginx' ? base : 'without'}`,
     );
   }
   if (isChosen('start-up')) {
@@ -226,7 +241,7 @@ try {
   }
 } finally {
   await Promise.all([...started.values()].map((proxy) => proxy.stop()));
-  for (const each of [upstream, tls]) each.close();
+  for (const each of [upstream, tls, collector]) each.close();
   await redis.stop();
   await rm(folder, { recursive: true });
 }

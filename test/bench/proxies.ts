@@ -93,7 +93,7 @@ const LOOPBACK_ONLY = `
   };`;
 
 const COMMANDS = {
-  async streamward(folder, port, { origin, caFile }, config) {
+  async streamward(folder, port, { origin, caFile }, { env, ...config }) {
     const file = join(folder, 'streamward.yaml');
     const admin = `127.0.0.1:${await freePort()}`;
     await writeFile(
@@ -102,7 +102,7 @@ const COMMANDS = {
     );
     const profile = process.env.STREAMWARD_BENCH_NODE_FLAGS?.split(' ') ?? [];
     const command = [process.execPath, ...profile, join(ROOT, 'dist/main.js'), '--config', file];
-    return { command, env: caFile && { NODE_EXTRA_CA_CERTS: caFile }, adminUrl: `http://${admin}` };
+    return { command, env: { ...env, NODE_EXTRA_CA_CERTS: caFile }, adminUrl: `http://${admin}` };
   },
   'nginx-64k': (folder, port, upstream) => COMMANDS.nginx(folder, port, upstream, { tuning: AS_NODE_READS }),
   async nginx(folder, port, upstream, { tuning = '' }) {

@@ -1,7 +1,7 @@
 import { OUTCOMES } from '../../core/record.ts';
 import { FAILED, idsIn, matcher, NAME_FIELDS, type Search } from '../../core/search.ts';
 import type { Period } from './period.ts';
-import type { LoggedExchange } from './records.ts';
+import { OUR_START, type LoggedExchange } from './records.ts';
 
 /** How a record begins, as we write it. */
 const OUR_TIME = /\{"level":"\w+","time":"([\d-]{10}T[\d:.]{12}Z)","request_id"/;
@@ -37,10 +37,11 @@ export class Filter {
 
   /** What can be told without parsing the line, which is most of the report's work. */
   missOfLine(line: string): Miss | undefined {
-    const time = this.hasPeriod ? OUR_TIME.exec(line)?.[1] : undefined;
+    const start = this.hasPeriod ? OUR_TIME.exec(line) : null;
     // A crash can leave the start of one record in front of another.
-    const miss = time !== undefined && this.missOfTime(Date.parse(time));
-    if (miss && line.indexOf('"request_id"', line.indexOf('"request_id"') + 1) < 0) return miss;
+    const isAlone = start !== null && !line.includes(OUR_START, start.index + 1);
+    const miss = isAlone ? this.missOfTime(Date.parse(start[1] ?? '')) : undefined;
+    if (miss) return miss;
     return this.signs.every((sign) => sign.test(line)) ? undefined : 'unmatched';
   }
 

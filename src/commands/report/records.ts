@@ -9,7 +9,7 @@ export type Reading = LoggedExchange | 'damaged' | 'other';
 
 /** Where Docker's json-file driver, journald and log shippers put the line that they wrap. */
 const WRAPPED_IN = ['log', 'MESSAGE', 'message', 'jsonPayload'];
-const OUR_START = '{"level":"';
+export const OUR_START = '{"level":"';
 const LAST_TIME = Date.UTC(9999, 0);
 
 /** Finds the record in a log line, whatever stands before or after it. */

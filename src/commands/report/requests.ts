@@ -19,7 +19,7 @@ export class Latest {
   }
 
   add(exchange: LoggedExchange): void {
-    if (this.kept.push(exchange) > 2 * this.limit) this.kept = this.list();
+    if (this.limit > 0 && this.kept.push(exchange) > 2 * this.limit) this.kept = this.list();
   }
 
   /** The earliest first. */
