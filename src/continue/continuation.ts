@@ -4,6 +4,7 @@ import type { Settings, Upstream } from '../core/settings.ts';
 import type { JsonBody } from '../json/body.ts';
 import type { Call } from '../wires/call.ts';
 import type { Wire } from '../wires/wire.ts';
+import { couldEndHere } from './anchor.ts';
 import { chatContinuing } from './chat.ts';
 import { splitLast, type Continuing } from './extend.ts';
 import { geminiContinuing } from './gemini.ts';
@@ -83,7 +84,9 @@ export class Continuation {
       partial === '' ? undefined : this.continuing.extend(this.body, partial, upstream.continueWith, spentTokens);
     if (partial !== '' && !extension) return undefined;
     const seam = extension && new Seam(extension.answer, extension.seam);
-    return { body: extension?.body ?? this.body, joiner: new Joiner(this.wire, upstream, sent.begin(), seam) };
+    const mayBeWhole = sent.text.length > 0 && (sent.textClosed || couldEndHere(partial));
+    const joiner = new Joiner(this.wire, upstream, sent.begin(), seam, mayBeWhole);
+    return { body: extension?.body ?? this.body, joiner };
   }
 }
 

@@ -62,7 +62,8 @@ function askToRepeat(anchor: string): string {
   return (
     'Your last message was cut off. Please finish it, in the same language and format, with no introduction or ' +
     'comment. So that I can join the two parts, begin by repeating its last words exactly as they stand below, ' +
-    `even if they start or stop in the middle of a word or a code block, and go straight on from there:\n\n${anchor}`
+    `even if they start or stop in the middle of a word or a code block, and go straight on from there. ` +
+    `If it was already complete, repeat them and stop:\n\n${anchor}`
   );
 }
 

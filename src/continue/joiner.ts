@@ -6,6 +6,7 @@ import { Framer } from '../sse/framer.ts';
 import { closeIfWhole, readBlock } from '../wires/reader.ts';
 import { capturedText, knownShape, type Shape } from '../wires/shapes.ts';
 import type { Reading, StreamReader, Wire } from '../wires/wire.ts';
+import type { RestartWatch } from './repeat.ts';
 import type { Seam } from './seam.ts';
 import type { Rewrite } from './transcript.ts';
 
@@ -21,17 +22,22 @@ export class Joiner {
   private readonly rewrite: Rewrite;
   /** Absent once it has joined, and when no text was delivered, so that the answer starts from the beginning. */
   private seam: Seam | undefined;
-  /** The last event that had text. It carries what the seam still holds when usage or the end marker comes. */
+  private readonly restarts: RestartWatch | undefined;
+  /** The cut may have taken only the finish, so a normal stop with nothing new ends the answer. */
+  private readonly mayBeWhole: boolean;
+  /** The last event that had text. It carries what is still held when an event without text comes. */
   private lastDelta: JsonObject | undefined;
   private gaveNew = false;
   /** Past the seam, the shape of the last event, if that was a plain delta of text. */
   private shape: Shape | undefined;
 
-  constructor(wire: Wire, upstream: Upstream, rewrite: Rewrite, seam: Seam | undefined) {
+  constructor(wire: Wire, upstream: Upstream, rewrite: Rewrite, seam: Seam | undefined, mayBeWhole: boolean) {
     this.wire = wire;
     this.reader = wire.reader({ choices: 1, finishOptional: upstream.finishReason === 'optional' });
     this.rewrite = rewrite;
     this.seam = seam;
+    this.restarts = seam?.restarts;
+    this.mayBeWhole = mayBeWhole;
   }
 
   /** The id under which the provider keeps the second answer. The client never sees it. */
@@ -83,19 +89,27 @@ export class Joiner {
     const awaitsRepeat = this.seam?.kind === 'repeat' && this.lastDelta === undefined;
     const beyondText = reading.output === 'tool' || (reading.output === 'other' && !awaitsRepeat);
     const isClosing = reading.role === 'marker' || (reading.role === 'usage' && this.lastDelta !== undefined);
-    const text = this.newText(reading, finished || beyondText || isClosing);
+    const isLast = finished || beyondText || isClosing;
+    const needsNone = reading.output === 'tool' || (finished && this.reader.stoppedNormally && this.mayBeWhole);
+    const fresh = this.newText(reading.text, isLast, needsNone);
     if (this.seam?.state === 'failed') return this.refuse('the second answer does not join the first');
+    const text = this.restarts ? this.restarts.push(fresh, isLast || reading.text === '') : fresh;
+    if (text === undefined) {
+      // Words that led up to the restart may have gone out, and a third answer must not build on those.
+      const failure = foundFailure('bad_seam', 'the second answer started over');
+      return this.fail(this.gaveNew ? { ...failure, retry: 'never' } : failure);
+    }
     this.gaveNew ||= text !== '' || beyondText;
-    if (finished && !this.gaveNew) return this.refuse('the second answer added nothing');
-    if (data && !isClosing) return this.rewrite(data, text, !this.seam);
+    if (finished && !this.gaveNew && !needsNone) return this.refuse('the second answer added nothing');
+    if (data && reading.text !== '') return this.rewrite(data, text, !this.seam);
     const released = text !== '' && this.lastDelta ? this.rewrite(this.lastDelta, text, true) : '';
-    return released + (data ? this.rewrite(data, '', true) : isClosing ? block : '');
+    return released + (data ? this.rewrite(data, '', !this.seam) : isClosing ? block : '');
   }
 
-  private newText({ text, output }: Reading, isLast: boolean): string {
+  private newText(text: string, isLast: boolean, needsNone: boolean): string {
     const { seam } = this;
     if (!seam) return text;
-    const released = seam.push(text) + (isLast ? seam.close(output === 'tool') : '');
+    const released = seam.push(text) + (isLast ? seam.close(needsNone) : '');
     if (seam.state === 'joined') this.seam = undefined;
     return released;
   }

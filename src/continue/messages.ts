@@ -16,7 +16,7 @@ class MessagesTranscript extends Transcript {
   private start: JsonObject | undefined;
 
   get canContinue(): boolean {
-    return !this.inOtherBlock && (this.openText !== undefined || this.text.length === 0);
+    return !this.inOtherBlock;
   }
 
   override begin(): Rewrite {
@@ -33,7 +33,9 @@ class MessagesTranscript extends Transcript {
       this.inOtherBlock = asObject(data.content_block)?.type !== 'text';
       this.openText = this.inOtherBlock ? undefined : index;
       this.nextIndex = index + 1;
+      this.textClosed = false;
     } else if (data?.type === 'content_block_stop') {
+      this.textClosed = !this.inOtherBlock;
       this.inOtherBlock = false;
       this.openText = undefined;
     }

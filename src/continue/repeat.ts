@@ -1,4 +1,5 @@
-import { squeeze, startOfLast, weigh, type TextEnding } from './anchor.ts';
+import { detach } from '../core/bytes.ts';
+import { squeeze, startOfLast, weigh, wholeCharacters, type TextEnding } from './anchor.ts';
 
 /** A shorter match could be chance: "had had", "very, very". */
 const LEAST_REPEAT = 8;
@@ -10,6 +11,8 @@ const LEAST_ECHO = 3;
 const CHANCE_OVERLAP = 4;
 /** How many of the text's first letters, after the repeat, show that the answer has started over. */
 const LEAST_RESTART = 40;
+/** What may wait to be told from a restart, white space included. */
+const MAX_HELD = 1024;
 const PUNCTUATION_AT_START = /^\p{P}+/u;
 const MARKS_AT_START = /^[^\p{L}\p{N}]*/u;
 /** An ellipsis or a rule, with which a model breaks off. */
@@ -152,6 +155,39 @@ export class LoopWatch {
       if (opening.startsWith(rest)) return rest === opening ? 'loop' : undefined;
     }
     return 'clear';
+  }
+}
+
+/**
+ * Watches the rest of a joined answer for the first words of the cut one. A model may say something new and only then
+ * start over. Text that could be the start of that waits until it is not.
+ */
+export class RestartWatch {
+  /** Absent if the cut text is so short, or says it so often, that it may well come again. */
+  private readonly opening: string | undefined;
+  /** The last letters, as far as they are the opening's first. */
+  private matched = '';
+  private held = '';
+
+  constructor(letters: string) {
+    const opening = letters.slice(0, LEAST_RESTART);
+    if (weigh(letters) > LEAST_RESTART && !letters.includes(opening, 1))
+      this.opening = detach(wholeCharacters(opening));
+  }
+
+  /** Gives the text that is safe to send, which after a `pause` is all of it, or nothing if the answer has started over. */
+  push(text: string, pause: boolean): string | undefined {
+    const { opening } = this;
+    if (opening === undefined) return text;
+    const letters = this.matched + squeeze(text);
+    if (letters.includes(opening)) return undefined;
+    this.matched = letters.slice(-opening.length);
+    while (!opening.startsWith(this.matched)) this.matched = this.matched.slice(1);
+    const all = this.held + text;
+    const start = startOfLast(all, this.matched.length);
+    const safe = pause || all.length - start > MAX_HELD ? all.length : start;
+    this.held = all.slice(safe);
+    return all.slice(0, safe);
   }
 }
 

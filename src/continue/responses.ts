@@ -22,7 +22,7 @@ interface OpenMessage {
   item: JsonObject;
   closedParts: JsonObject[];
   /** The text part that is open. Its index is the upstream's, since Bedrock counts from 1. */
-  part?: { text: Pieces; annotations: JsonObject[]; index?: number };
+  part?: { text: Pieces; annotations: JsonObject[]; index?: number; isDone?: true };
 }
 
 /** What is known of the second answer. */
@@ -37,6 +37,7 @@ interface Second {
 }
 
 const TEXT_DELTA = 'response.output_text.delta';
+const TEXT_DONE = 'response.output_text.done';
 const OPENING = new Set<Json | undefined>(['response.created', 'response.queued', 'response.in_progress']);
 const FINISHES = new Set<Json | undefined>(['response.completed', 'response.incomplete']);
 /** What `response.created` says that a second request would say differently. */
@@ -54,7 +55,7 @@ class ResponsesTranscript extends Transcript {
 
   /** Some servers close a reasoning item only at the very end, so text that has begun shows that it is over. */
   get canContinue(): boolean {
-    return this.text.length > 0 ? this.message?.part !== undefined : !this.inOtherItem;
+    return this.message?.part !== undefined || !this.inOtherItem;
   }
 
   override begin(): Rewrite {
@@ -64,7 +65,9 @@ class ResponsesTranscript extends Transcript {
 
   protected follow(data: JsonObject | undefined, text: string): void {
     if (text !== '') openPart(this.message ?? this.addMessage({ id: data?.item_id })).text.add(text);
+    if (text !== '' || data?.type === 'response.output_item.added') this.textClosed = false;
     if (!data) return;
+    if (data.type === TEXT_DONE) this.textClosed = true;
     const item = asObject(data.item) ?? {};
     const sequence = asCount(data.sequence_number);
     if (sequence !== undefined) this.nextSequence = sequence + 1;
@@ -158,6 +161,7 @@ class ResponsesTranscript extends Transcript {
   private say(delta: string): void {
     if (delta === '') return;
     this.openMessage();
+    if (this.message?.part?.isDone) this.closePart();
     if (!this.message?.part) this.emit({ type: 'response.content_part.added', ...this.place, part: textPart('', []) });
     this.emit({ type: TEXT_DELTA, ...this.place, delta, logprobs: [] }, delta);
   }
@@ -177,7 +181,7 @@ class ResponsesTranscript extends Transcript {
     const { place, message } = this;
     if (!message?.part) return;
     const part = textPart(message.part.text.join(), message.part.annotations);
-    this.emit({ type: 'response.output_text.done', ...place, text: part.text, logprobs: [] });
+    if (!message.part.isDone) this.emit({ type: TEXT_DONE, ...place, text: part.text, logprobs: [] });
     this.emit({ type: 'response.content_part.done', ...place, part });
   }
 
@@ -204,8 +208,8 @@ function followPart(message: OpenMessage, data: JsonObject): void {
     openPart(message).index = asCount(data.content_index);
   } else if (data.type === 'response.output_text.annotation.added') {
     message.part?.annotations.push(asObject(data.annotation) ?? {});
-  } else if (data.type === 'response.output_text.done') {
-    message.part = undefined;
+  } else if (data.type === TEXT_DONE && message.part) {
+    message.part.isDone = true;
   } else if (data.type === 'response.content_part.done' && part && part.type !== 'reasoning_text') {
     message.part = undefined;
     message.closedParts.push(part);

@@ -1,6 +1,6 @@
 import { squeeze, startOfLast, TextEnding, wholeCharacters } from './anchor.ts';
 import type { SeamKind } from './extend.ts';
-import { EchoSearch, LoopWatch, RepeatSearch, type Match, type Search } from './repeat.ts';
+import { EchoSearch, LoopWatch, RepeatSearch, RestartWatch, type Match, type Search } from './repeat.ts';
 
 /** Beyond twice the delivered text, what a second answer may say while the seam is open. */
 const SPARE_ROOM = 4096;
@@ -12,6 +12,8 @@ const SPARE_ROOM = 4096;
  */
 export class Seam {
   readonly kind: SeamKind;
+  /** For the text that follows the join. */
+  readonly restarts: RestartWatch;
   private current: 'searching' | 'joined' | 'failed' = 'searching';
   /** The delivered text without `halfPair`, the first half of a character that was cut in two. */
   private readonly text: string;
@@ -29,6 +31,7 @@ export class Seam {
     this.text = wholeCharacters(delivered);
     this.halfPair = delivered.slice(this.text.length);
     this.ending = new TextEnding(this.text);
+    this.restarts = new RestartWatch(this.ending.letters);
     this.search = kind === 'repeat' ? new RepeatSearch(this.text, this.ending) : new EchoSearch(this.ending);
     if (kind === 'repeat' && !endsInReasoning(delivered)) this.reasoning = new InlineReasoning();
     if (this.ending.letters === '') this.found = { match: undefined, loops: undefined };
@@ -55,13 +58,13 @@ export class Seam {
   }
 
   /**
-   * The second answer's text has ended: gives what remains. With no new text the seam has failed, unless the answer
-   * `goesOn` with something else, such as a tool call.
+   * The second answer's text has ended: gives what remains. With no new text the seam has failed, unless it
+   * `needsNone`: the answer goes on with a tool call, or was whole already.
    */
-  close(goesOn = false): string {
+  close(needsNone = false): string {
     if (this.current !== 'searching') return '';
     const placed = this.found !== undefined || (this.search instanceof EchoSearch && this.search.mayBeNew);
-    return placed && (goesOn || this.newLetters > 0) ? this.join() : this.fail();
+    return placed && (needsNone || this.newLetters > 0) ? this.join() : this.fail();
   }
 
   private get newLetters(): number {

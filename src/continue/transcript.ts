@@ -15,8 +15,10 @@ export type Rewrite = (data: JsonObject, text: string, joined: boolean) => ByteS
  */
 export abstract class Transcript {
   readonly text = new Pieces();
-  /** Whether the stream stands where more text can follow: not in a thinking block, not after its text has closed. */
+  /** Whether the stream stands where more text can follow, and not inside a thinking block. */
   abstract readonly canContinue: boolean;
+  /** The upstream has said that its latest text is over, on a wire that says so before the finish. */
+  textClosed = false;
   /** Absent until a second answer begins. From then on every event is one that `emit` has already followed. */
   private events: ByteString | undefined;
 

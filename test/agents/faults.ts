@@ -16,8 +16,8 @@ export interface Fault {
 const EVENT_GAP_MS = 5;
 /** Time for the agent to read what came before the cut, and after a whole call to run its tool, on a busy machine. */
 const BEFORE_CUT_MS = { thinking: 500, text: 500, arguments: 500, calls: 2000, finish: 2000 };
-/** Just under the time for which `--rescue` holds an answer. */
-const SLOW_ANSWER_MS = 235_000;
+/** Longer than `hold_for`, so that the agent sits through all four minutes and the release. */
+const SLOW_ANSWER_MS = 250_000;
 
 export async function send(response: ServerResponse, pieces: Piece[], gapMs = EVENT_GAP_MS) {
   response.writeHead(200, { 'content-type': 'text/event-stream' }).flushHeaders();

@@ -233,7 +233,6 @@ describe('what is continued', () => {
     ['a tool call', messages, {}, streams(eventsUpTo('messages', 'input_json_delta'))],
     ['an open thinking block', messages, {}, streams(eventsUpTo('messages', 'Hm.'))],
     ['an open reasoning item', responses, {}, streams(eventsUpTo('responses', 'Hm.'))],
-    ['text that has closed', messages, {}, streams(messages.finished(FIRST).slice(0, -1))],
   ])('never %s', async (_, wire, more, script) => {
     const { reply, requests } = await exchange(asking(wire.request(more), 'always'), [script]);
     expect([requests.length, wire.read(reply.text).error]).toEqual([1, expect.anything()]);
