@@ -1,4 +1,3 @@
-import { randomUUID } from 'node:crypto';
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { ByteString } from '../core/bytes.ts';
 import { gatewayError, withRequestId, type ApiError } from '../core/errors.ts';
@@ -11,6 +10,7 @@ import { Relay, type RelayParts } from '../relay/relay.ts';
 import { respondWithError, Sink } from '../relay/sink.ts';
 import type { Broadcast } from '../resume/broadcast.ts';
 import type { Call } from '../wires/call.ts';
+import { newRequestId, quirksOf, refusalFor } from '../wires/clients.ts';
 import { askerOf } from './asker.ts';
 import { decodeBody, readBody, sizeRefusal, type BodyLimits } from './body.ts';
 import type { Caller } from './callers.ts';
@@ -28,7 +28,7 @@ export interface Accepted {
 
 /** A request until it has a relay. However it ends before that, it gets one record and gives back what it holds. */
 export class ClientRequest implements ConnectionPolicy {
-  readonly id = randomUUID();
+  readonly id = newRequestId();
   readonly startedAt = performance.now();
   readonly message: IncomingMessage;
   readonly call: Call;
@@ -156,7 +156,8 @@ export class ClientRequest implements ConnectionPolicy {
     if (!this.settled) this.broadcast?.refuse(error, outcome);
     if (!this.settle(error.status, outcome, error.code)) return;
     const { message } = this;
-    respondWithError(this.connection, this.call.dialect, withRequestId(error, this.id));
+    const refusal = refusalFor(error, quirksOf(this.message.headers));
+    respondWithError(this.connection, this.call.dialect, withRequestId(refusal, this.id));
     if (message.complete) return;
     message.removeAllListeners('data').resume();
     setTimeout(() => message.complete || message.socket.destroy(), LINGER).unref();

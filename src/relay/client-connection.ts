@@ -19,6 +19,8 @@ export interface Downstream {
   /** Bytes that only keep the connection alive. */
   heartbeat(bytes: ByteString): void;
   end(): void;
+  /** Ends with bytes that must reach the client as a read of their own, where the connection can see to that. */
+  endApart?(last: ByteString): void;
   /** Breaks the connection, so that what was sent can't pass for a whole body. */
   abort(): void;
 }
@@ -32,6 +34,8 @@ export interface DownstreamWatcher {
 
 /** How much may wait in a client's socket before its upstream is paused. */
 const HIGH_WATER = 64 * 1024;
+/** Time for a client to take what came before. */
+const APART_MS = 100;
 const NO_BODY = new Set([204, 304]);
 
 /** What a connection needs from its server. */
@@ -160,6 +164,13 @@ export class ClientConnection implements Downstream {
   end(): void {
     if (this.parts) this.afterParts ??= 'end';
     else if (!this.over && !this.closed) this.finish(this.pending);
+  }
+
+  endApart(last: ByteString): void {
+    setTimeout(() => {
+      this.write(last);
+      this.end();
+    }, APART_MS);
   }
 
   abort(): void {

@@ -132,7 +132,13 @@ export class Sink implements ExchangeSink {
       return this.client.abort();
     }
     const ending = this.ending(told);
-    this.writeEvents(answer?.close(ending) ?? wire.reader({ choices: 1, finishOptional: false }).ending(ending), now);
+    const events = answer?.close(ending) ?? wire.reader({ choices: 1, finishOptional: false }).ending(ending);
+    if (preferences.quirks.readsErrorsAlone && wire.name === 'gemini' && this.client.endApart) {
+      const bareError = events.lastIndexOf('\n', events.length - 2) + 1;
+      this.writeEvents(events.slice(0, bareError), now);
+      return this.client.endApart(events.slice(bareError));
+    }
+    this.writeEvents(events, now);
     // The body itself ends properly, so that the error is not lost.
     this.client.end();
   }

@@ -22,6 +22,10 @@ export interface Quirks {
   prefersDisconnect?: true;
   /** It runs a tool call at once, and again when it retries the stream, so it gets calls only with their finish. */
   runsCallsEarly?: true;
+  /** It sees an error on Gemini only if the bare JSON is all of one network read. */
+  readsErrorsAlone?: true;
+  /** It retries any error whose text has the digits of a status that it would retry. */
+  retriesOnDigits?: true;
   /** It stores `cut_notice` as the model's words. */
   storesNotice?: true;
   /** An upstream's error code on which it gives up in mid-stream, and one on which it tries again. */
@@ -33,6 +37,9 @@ export interface Quirks {
 /** Our errors that stand for a connection that broke, or is about to. */
 const DISCONNECTS = new Set(['upstream_disconnect', 'upstream_unreachable', 'upstream_empty', 'gateway_shutdown']);
 const FINAL_FOR_CODEX = /^(?:context_length_exceeded|insufficient_quota|usage_not_included)$|policy/;
+
+const RETRIED_DIGITS = /4(?=29)|5(?=0[0234]|24)/g;
+const WORD_JOINER = '\u2060';
 
 const CODEX: Quirks = {
   // It gives up after 300 s without an event, and skips event types that it does not know.
@@ -53,8 +60,12 @@ const CLIENTS: readonly { header: string; pattern: RegExp; quirks: Quirks }[] = 
   { header: 'originator', pattern: /^codex/i, quirks: CODEX },
   // After a disconnect Claude Code streams again. After an error event it asks without streaming, so without heartbeats.
   { header: 'user-agent', pattern: /^claude-cli\//, quirks: { prefersDisconnect: true } },
-  { header: 'user-agent', pattern: /^GeminiCLI/, quirks: { runsCallsEarly: true } },
-  { header: 'user-agent', pattern: /^opencode\//, quirks: { runsCallsEarly: true, storesNotice: true } },
+  { header: 'user-agent', pattern: /^GeminiCLI/, quirks: { runsCallsEarly: true, readsErrorsAlone: true } },
+  {
+    header: 'user-agent',
+    pattern: /^opencode\//,
+    quirks: { runsCallsEarly: true, storesNotice: true, retriesOnDigits: true },
+  },
   { header: 'user-agent', pattern: /\bai-sdk[-/]provider-utils\//, quirks: { storesNotice: true } },
   // LangChain4j reads an unnamed error as an empty chunk, and completes the answer.
   { header: 'user-agent', pattern: /^langchain4j/i, quirks: { needsNamedErrors: true } },
@@ -64,6 +75,18 @@ const NONE: Quirks = {};
 
 export function quirksOf(headers: HeaderMap): Quirks {
   return CLIENTS.find(({ header, pattern }) => pattern.test(headerValue(headers, header) ?? ''))?.quirks ?? NONE;
+}
+
+/** Our errors carry the id, so it has none of the digits of `retriesOnDigits`. About one in thirty is drawn again. */
+export function newRequestId(): string {
+  const id = crypto.randomUUID();
+  return id.search(RETRIED_DIGITS) < 0 ? id : newRequestId();
+}
+
+/** A refusal of ours, which may quote a model's name or a limit. An invisible character keeps such digits apart. */
+export function refusalFor(error: ApiError, quirks: Quirks): ApiError {
+  if (!quirks.retriesOnDigits || error.status >= 429) return error;
+  return { ...error, message: error.message.replace(RETRIED_DIGITS, `$&${WORD_JOINER}`) };
 }
 
 /** The error with which to end this client's stream. Gives nothing where the connection should be aborted instead. */

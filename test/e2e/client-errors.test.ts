@@ -1,3 +1,5 @@
+import { once } from 'node:events';
+import http from 'node:http';
 import { describe, expect, test } from 'vitest';
 import { gatewayTo } from '../support/gateway.ts';
 import { withHeaders } from '../support/routes.ts';
@@ -73,4 +75,34 @@ test('after output, Codex gets an overload under a code that it retries', async 
   expect(responses.read(text).events.at(-1).response.error.code).toBe('server_error');
   expect(text).not.toContain('server_is_overloaded');
   expect((await send(responses.request(), 'app', steps)).text).toContain(responses.overloaded);
+});
+
+test('OpenCode finds no status to retry in a refusal, though the model and the request id have digits', async () => {
+  const gateway = await gatewayTo(await startUpstream(), { upstream: { models: ['other'] } });
+  const request = chat.request({ model: 'm-0500-429b-5024' });
+  for (let count = 0; count < 200; count++) {
+    const reply = await gateway.send(withHeaders(request, { 'user-agent': 'opencode/1.19.6' }));
+    expect(reply.text).not.toMatch(/429|500|502|503|504|524/);
+    expect(reply.text).toContain(reply.headers['x-streamward-request-id']);
+    expect(reply.text.replaceAll('\u2060', '')).toContain(request.body.model);
+  }
+  expect((await gateway.send(request)).text).toContain(request.body.model);
+});
+
+test.each([
+  ['our error', CLOSE, 'connection lost'],
+  ["the upstream's error", gemini.overloaded, 'Overloaded'],
+])('Gemini CLI gets %s as a write of its own', async (_name, ending, words) => {
+  const gateway = await gatewayTo(await startUpstream(streams(gemini.begun(), ending)));
+  const { path, body } = gemini.request();
+  const request = http.request(gateway.url + path, { method: 'POST', headers: { 'user-agent': 'GeminiCLI/0.72.0' } });
+  const [response] = await once(request.end(JSON.stringify(body)), 'response');
+  const writes = [];
+  // Node gives each HTTP chunk its own event, however the network joins them.
+  await once(
+    response.on('data', (chunk) => writes.push(String(chunk))),
+    'end',
+  );
+  expect(JSON.parse(writes.at(-1)).error).toMatchObject({ code: 503, message: expect.stringContaining(words) });
+  expect(gemini.read(writes.join('')).text).toBe(TEXT);
 });
