@@ -56,7 +56,8 @@ async function checkLive(upstreams: readonly Upstream[]): Promise<number> {
 }
 
 export function describeSettings(settings: Settings): string {
-  const { admin, redis, cors, clients, timeouts } = settings;
+  const { admin, redis, cors, clients, timeouts, hold, hedge, overridesRescue } = settings;
+  const { enabled, below, times } = settings.continue;
   const lines = [
     'Rules for errors, of which the first match wins:',
     ...[...writtenRules(settings), ...BUILT_IN_RULES].map(describeRule),
@@ -72,7 +73,15 @@ export function describeSettings(settings: Settings): string {
       ['heartbeat', formatDuration(settings.heartbeat)],
       ['idle', formatDuration(timeouts.idle)],
       ['attempts', String(settings.retry.attempts)],
-      ['continue', settings.continue.enabled && `below ${settings.continue.below}`],
+      ['hold', hold !== 'off' && `${hold}, for up to ${formatDuration(settings.holdFor)}`],
+      [
+        'continue',
+        enabled &&
+          `${below < Infinity ? `below ${below}` : 'at any point'}, ${times === 1 ? 'once' : `${times} times`}`,
+      ],
+      ['gap', timeouts.gap < Infinity && formatDuration(timeouts.gap)],
+      ['hedge', hedge < Infinity && formatDuration(hedge)],
+      ['--rescue', overridesRescue && `the file wins for ${overridesRescue.join(', ')}`],
       ['cors', cors.join(', ')],
       ['redis', redis && `${new URL(redis).protocol}//${new URL(redis).host}`],
     ]),
@@ -101,7 +110,7 @@ function upstreamRows(upstream: Upstream, group: readonly Upstream[], settings: 
   );
   const headers = Object.keys(upstream.headers).map((name) => `${name}: ${MASK}`);
   const weights = group.reduce((sum, member) => sum + member.weight, 0);
-  const ownTimeouts = (['connect', 'idle', 'stall', 'firstOutput', 'finish'] as const)
+  const ownTimeouts = (['connect', 'idle', 'gap', 'stall', 'firstOutput', 'finish'] as const)
     .filter((clock) => timeouts[clock] !== settings.timeouts[clock])
     .map((clock) => `${clock === 'firstOutput' ? 'first_output' : clock} ${formatDuration(timeouts[clock])}`);
   return [
@@ -153,6 +162,7 @@ function clientRows(client: Client): Row[] {
     ['key', MASK],
     ['models', client.models?.join(', ') ?? 'all'],
     ['paths', client.paths.join(', ')],
+    ['hold', client.hold],
     ['requests_per_minute', client.requestsPerMinute?.toString()],
     ['max_streams', client.maxStreams?.toString()],
   ];

@@ -12,7 +12,7 @@ const HI = { role: 'user', text: 'Hi' };
 
 async function startDemo(config = {}) {
   steadyTime();
-  const upstream = await startDemoUpstream({ tokenMs: 1, thinkMs: 150 });
+  const upstream = await startDemoUpstream({ tokenMs: 1, thinkMs: 150, repeatMs: 60_000 });
   onTestFinished(() => upstream.close());
   return { upstream, gateway: await gatewayTo(upstream, { heartbeat: '40ms', retry: { attempts: 1 }, ...config }) };
 }
@@ -34,6 +34,7 @@ const OUTCOMES = {
   healthy: 'complete',
   thinking: 'complete',
   cut: 'truncated',
+  flaky: 'truncated',
   'cut-in-event': 'truncated',
   reset: 'truncated',
   stall: 'timeout',
@@ -74,6 +75,15 @@ test.each(['prompt', 'prefill'])('one header turns each cut into the whole answe
   await onEveryWire(models, async (wire, model, label) => {
     const always = await ask(gateway, wire, model, { headers: { 'x-streamward-continue': 'always' } });
     expect(always, label).toMatchObject({ text: TEXT, finished: true, error: undefined, record: { continued: true } });
+  });
+});
+
+test('one header has the flaky answer held and asked again', async () => {
+  const { gateway } = await startDemo({ retry: { attempts: 3 } });
+  await onEveryWire(['flaky'], async (wire, model, label) => {
+    const held = await ask(gateway, wire, model, { headers: { 'x-streamward-hold': 'all' } });
+    expect(held, label).toMatchObject({ text: TEXT, finished: true, record: { rescued: true, discarded_attempts: 1 } });
+    expect((await ask(gateway, wire, model)).record.outcome, label).toBe('truncated');
   });
 });
 
@@ -120,7 +130,7 @@ test('it lists its scenarios as models, and refuses what it can not do', async (
 test("the guide's requests are valid under the demo's own settings", async () => {
   const { gateway } = await startDemo(DEMO_CONFIG);
   const commands = [...demoGuide(gateway.url, undefined).matchAll(/curl -N '?([^ ']+)'? -d '([^']+)'/g)];
-  expect(commands).toHaveLength(6);
+  expect(commands).toHaveLength(7);
   for (const [, url, body] of commands) {
     const headers = { 'content-type': 'application/x-www-form-urlencoded' };
     const reply = await gateway.open({ path: url.slice(gateway.url.length), body, headers });

@@ -3,6 +3,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { parseArguments, sourcesOf } from '../../src/commands/arguments.ts';
+import { describeSettings } from '../../src/commands/check.ts';
 import { loadSettings } from '../../src/config/load.ts';
 import { gatewayTo } from '../support/gateway.ts';
 import { EVERY_WIRE } from '../support/scripts.ts';
@@ -30,6 +31,14 @@ describe('--rescue', () => {
       timeouts: { idle: 60_000, gap: Infinity },
       overridesRescue: ['continue.times', 'timeouts.gap'],
     });
+    const checked = describeSettings(await settingsOf([...UPSTREAM, '--rescue', '-c', file]));
+    expect(checked).toMatch(/5 times\n--rescue +the file wins for continue.times, timeouts.gap\n/);
+  });
+
+  test('shows in check', async () => {
+    const checked = describeSettings(await settingsOf([...UPSTREAM, '--rescue']));
+    expect(checked).toMatch(/hold +tools, for up to 4m\ncontinue +at any point, 2 times\ngap +90s\n/);
+    expect(describeSettings(await settingsOf(UPSTREAM))).not.toMatch(/^(?:hold|continue|gap) /m);
   });
 });
 

@@ -14,6 +14,8 @@ interface Scenario {
   /** It stops after this share of the text. */
   breaks?: { at: number; by: 'close' | 'close-in-event' | 'reset' | 'hang' | 'error' };
   losesMarker?: true;
+  /** The same request is answered whole if it comes again at once. */
+  recovers?: true;
 }
 
 export const HEALTHY: Scenario = { shows: 'a whole answer' };
@@ -23,6 +25,10 @@ export const SCENARIOS = new Map<string, Scenario>([
   ['healthy', HEALTHY],
   ['thinking', { shows: 'a long pause, bridged by heartbeats', thinks: true }],
   ['cut', { shows: 'the upstream closes in mid-answer', breaks: { at: 0.45, by: 'close' } }],
+  [
+    'flaky',
+    { shows: 'the same, but not when it is asked again at once', breaks: { at: 0.45, by: 'close' }, recovers: true },
+  ],
   ['cut-in-event', { shows: 'it closes halfway through an event', breaks: { at: 0.45, by: 'close-in-event' } }],
   ['reset', { shows: 'its connection is reset', breaks: { at: 0.45, by: 'reset' } }],
   ['stall', { shows: 'it goes silent: heartbeats, then a timeout', breaks: { at: 0.45, by: 'hang' } }],
@@ -34,6 +40,8 @@ export const SCENARIOS = new Map<string, Scenario>([
 export interface Pace {
   tokenMs: number;
   thinkMs: number;
+  /** How soon a request must come again to count as a repeat. */
+  repeatMs: number;
 }
 
 interface Reply {

@@ -3,6 +3,7 @@ import { once } from 'node:events';
 import { createServer, type IncomingMessage, type ServerResponse } from 'node:http';
 import type { AddressInfo } from 'node:net';
 import { text as readText } from 'node:stream/consumers';
+import { LRUCache } from 'lru-cache';
 import { asText, parseObject, type JsonObject } from '../../json/value.ts';
 import { isSampledWire, SAMPLES } from '../../probe/samples.ts';
 import { identify } from '../../wires/call.ts';
@@ -11,11 +12,12 @@ import { HEALTHY, play, SCENARIOS, type Pace } from './scenarios.ts';
 import { restOf, TEXT, tokenise } from './text.ts';
 
 /** Slow enough to watch. The pause spans a few of the demo's heartbeats, and ends before its idle timeout. */
-const DEFAULT_PACE: Pace = { tokenMs: 40, thinkMs: 7000 };
+const DEFAULT_PACE: Pace = { tokenMs: 40, thinkMs: 7000, repeatMs: 200 };
 
 export async function startDemoUpstream(pace = DEFAULT_PACE) {
+  const justCut = new LRUCache<string, true>({ max: 100, ttl: pace.repeatMs });
   const server = createServer((request, response) => {
-    serve(request, response, pace).catch(() => response.destroy());
+    serve(request, response, pace, justCut).catch(() => response.destroy());
   });
   await once(server.listen(0, '127.0.0.1'), 'listening');
   return {
@@ -28,7 +30,12 @@ export async function startDemoUpstream(pace = DEFAULT_PACE) {
   };
 }
 
-async function serve(request: IncomingMessage, response: ServerResponse, pace: Pace): Promise<void> {
+async function serve(
+  request: IncomingMessage,
+  response: ServerResponse,
+  pace: Pace,
+  justCut: LRUCache<string, true>,
+): Promise<void> {
   const { pathname: path, search } = new URL(request.url ?? '/', 'http://demo');
   const call = identify({ method: request.method ?? 'GET', path, query: search.slice(1) }, request.headers);
   const respond = (status: number, body: JsonObject): void =>
@@ -58,8 +65,11 @@ async function serve(request: IncomingMessage, response: ServerResponse, pace: P
     inputTokens: Math.ceil(turns.reduce((sum, turn) => sum + turn.text.length, 0) / 4),
     outputTokens: tokenise(text).length,
   };
-  // Any other model is healthy, so that an app can be pointed at the demo as it is. So is every continuation.
-  const scenario = (rest === undefined ? SCENARIOS.get(model) : undefined) ?? HEALTHY;
+  // Any other model is healthy, so that an app can be pointed at the demo as it is. So is every rescue.
+  const key = `${path} ${model}`;
+  const isRepeat = justCut.has(key) && justCut.delete(key);
+  const scenario = (rest === undefined && !isRepeat ? SCENARIOS.get(model) : undefined) ?? HEALTHY;
   const answer = SAMPLES[wire].answer(reply, body);
   await play(response, { wire, scenario, answer, pace }, call.stream || body.stream === true);
+  if (scenario.recovers) justCut.set(key, true);
 }
