@@ -1,8 +1,8 @@
 // What being ready to continue costs, and what a join costs: the gateway's CPU per stream and heap per open stream.
-import { fork } from 'node:child_process';
 import { once } from 'node:events';
 import { createServer } from 'node:http';
 import { SCRIPTS } from '../support/scripts.ts';
+import { startMeasuredGateway } from './measured.ts';
 
 const LENGTHS = [2000, 20_000];
 const OPEN_STREAMS = 40;
@@ -14,21 +14,6 @@ const MODES = {
   always: { header: 'always' },
   'always, cut halfway': { header: 'always', cut: true },
 };
-
-/** The child: a gateway from dist/ that reports its own use of CPU and memory. */
-async function serve(config) {
-  const { settingsFrom } = await import('../../dist/config/load.js');
-  const { startGateway } = await import('../../dist/gateway.js');
-  const gateway = await startGateway(settingsFrom(config, {}), { logTo: { write() {} } });
-  process.on('disconnect', () => process.exit());
-  process.on('message', (asked) => {
-    if (asked === 'heap') for (let pass = 0; pass < 3; pass++) globalThis.gc();
-    const { user, system } = process.cpuUsage();
-    const { heapUsed, external } = process.memoryUsage();
-    process.send(asked === 'heap' ? heapUsed + external : user + system);
-  });
-  process.send(gateway.url);
-}
 
 /** An upstream whose last part waits for `held`. */
 async function startUpstream(wire, length, cut) {
@@ -56,18 +41,8 @@ async function startUpstream(wire, length, cut) {
 
 async function measure(wire, length, { enabled = false, header, cut }) {
   const upstream = await startUpstream(wire, length, cut);
-  const config = {
-    listen: '127.0.0.1:0',
-    admin: 'off',
-    continue: { enabled },
-    upstreams: [{ name: 'main', url: upstream.url }],
-  };
-  const child = fork(import.meta.filename, [JSON.stringify(config)], {
-    execArgv: [...process.execArgv, '--expose-gc'],
-  });
-  const reply = async () => (await once(child, 'message'))[0];
-  const ask = (what) => child.send(what) && reply();
-  const url = await reply();
+  const upstreams = [{ name: 'main', url: upstream.url }];
+  const { url, ask, stop } = await startMeasuredGateway({ continue: { enabled }, upstreams });
 
   const { path, body } = wire.request();
   const headers = { 'content-type': 'application/json', ...(header && { 'x-streamward-continue': header }) };
@@ -101,19 +76,15 @@ async function measure(wire, length, { enabled = false, header, cut }) {
   const bytes = ((await heapWith(OPEN_STREAMS)) - before) / OPEN_STREAMS;
   release();
   await Promise.all(streams);
-  child.disconnect();
+  stop();
   upstream.server.close().closeAllConnections();
   return `${(micros.toSorted((a, b) => a - b)[ROUNDS >> 1] / 1000).toFixed(1)} ms | ${Math.round(bytes / 1024)} KiB`;
 }
 
-if (process.send) {
-  await serve(JSON.parse(process.argv[2]));
-} else {
-  const wire = SCRIPTS[process.argv[2] ?? 'chat'];
-  console.log(`| ${wire.name} | ${LENGTHS.map((length) => `CPU, ${length} tokens | memory`).join(' | ')} |`);
-  for (const [name, mode] of Object.entries(MODES)) {
-    const cells = [];
-    for (const length of LENGTHS) cells.push(await measure(wire, length, mode));
-    console.log(`| ${name} | ${cells.join(' | ')} |`);
-  }
+const wire = SCRIPTS[process.argv[2] ?? 'chat'];
+console.log(`| ${wire.name} | ${LENGTHS.map((length) => `CPU, ${length} tokens | memory`).join(' | ')} |`);
+for (const [name, mode] of Object.entries(MODES)) {
+  const cells = [];
+  for (const length of LENGTHS) cells.push(await measure(wire, length, mode));
+  console.log(`| ${name} | ${cells.join(' | ')} |`);
 }

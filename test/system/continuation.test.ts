@@ -8,7 +8,7 @@ import { startHop } from '../support/hop.ts';
 import { cutThenRest, richAnswer, SPOKEN } from '../support/joins.ts';
 import { SCRIPTS } from '../support/scripts.ts';
 import { condaProgram, freePort, run, sharedPath, startProgram } from '../support/tools.ts';
-import { answers, startUpstream, streams } from '../support/upstream.ts';
+import { answers, CLOSE, HANG, startUpstream, streams } from '../support/upstream.ts';
 
 test("Python's SDK helpers return the same message from JSON, from that JSON rendered, and after a join", async () => {
   const names = Object.keys(SCRIPTS);
@@ -67,7 +67,7 @@ function textIn(wire, body) {
   return wire.read(body).events.map(textOf).join('');
 }
 
-describe('llama-server, killed in mid-answer', () => {
+describe('llama-server', () => {
   const TOKENS = 2000;
   let folder;
   let survivor;
@@ -99,7 +99,7 @@ describe('llama-server, killed in mid-answer', () => {
     ['chat', 'max_tokens'],
     ['messages', 'max_tokens'],
     ['responses', 'max_output_tokens'],
-  ])('on %s, a second server gives the text of an uninterrupted run', async (name, limit) => {
+  ])('killed on %s, a second server gives the text of an uninterrupted run', async (name, limit) => {
     const wire = SCRIPTS[name];
     const request = wire.request({ [limit]: TOKENS, temperature: 0 });
     const uninterrupted = wire.read((await (await open(survivor.origin, request)).finish()).text).text;
@@ -130,4 +130,58 @@ describe('llama-server, killed in mid-answer', () => {
     expect(new Set(events.flatMap((event) => (event.response ?? event.message ?? event).id ?? [])).size).toBe(1);
     if (name === 'responses') expect(events.at(-1).response.output[0].content[0].text).toBe(text);
   });
+
+  /** Set to 1 to cut at every byte. */
+  const STRIDE = Number(process.env.STREAMWARD_TEST_STRIDE ?? 397);
+  const LIMIT = 24;
+
+  test.each([
+    ['chat', 'max_tokens'],
+    ['messages', 'max_tokens'],
+    ['responses', 'max_output_tokens'],
+  ])(
+    'on %s, an answer that is cut or stalls at any byte goes on as it would have, or raises',
+    async (name, limit) => {
+      const wire = SCRIPTS[name];
+      const asking = (tokens, model) => wire.request({ [limit]: tokens, temperature: 0, model });
+      const direct = async (request) => (await open(survivor.origin, request)).finish();
+      // The limit is lowered by four bytes a token, and here a token is one, so a joined answer runs longer.
+      const longest = wire.read((await direct(asking(3 * LIMIT))).text).text;
+      const { bytes: first } = await direct(asking(LIMIT));
+
+      for (const form of ['prefill', 'prompt']) {
+        let cut;
+        const relay = await startUpstream(async (response, { url, bytes }) => {
+          const steps = cut ?? (await direct({ path: url, body: bytes })).bytes;
+          cut = undefined;
+          return streams(steps)(response);
+        });
+        const gateway = await gatewayTo(relay, {
+          continue: { enabled: true, below: 'off', times: 2 },
+          timeouts: { gap: '100ms' },
+          retry: { max_wait: '1ms' },
+          upstream: { continue_with: form },
+        });
+        const counts = { finished: 0, raised: 0 };
+        const step = form === 'prompt' ? 10 * STRIDE : STRIDE;
+        for (let at = 0; at < first.length; at += step) {
+          const { text: sent, events: sentEvents } = wire.read(first.subarray(0, at).toString());
+          if (sent === '') continue;
+          const stalls = (counts.finished + counts.raised) % 5 === 0 && wire.textOf(sentEvents.at(-1));
+          cut = [first.subarray(0, at), stalls ? HANG : CLOSE];
+          const { text, finished, error } = wire.read((await gateway.send(asking(LIMIT, `m${at}`))).text);
+          expect([text, finished], `byte ${at}`).toEqual([
+            longest.slice(0, Math.max(sent.length, text.length)),
+            !error,
+          ]);
+          if (finished) expect(text.length).toBeGreaterThanOrEqual(LIMIT);
+          counts[finished ? 'finished' : 'raised']++;
+        }
+        if (process.env.STREAMWARD_TEST_STRIDE) console.log(name, form, counts);
+        // A model with random weights can go on from a prefill, but cannot do as a prompt asks.
+        if (form === 'prefill') expect(counts.finished).toBeGreaterThan(4 * counts.raised);
+      }
+    },
+    600_000,
+  );
 });
