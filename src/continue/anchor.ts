@@ -11,7 +11,8 @@ const SPACES = /\s+/g;
 const SPACE = /\s/;
 const WIDE = /[\u2e80-\ud7ff]/g;
 const HALF_PAIR_AT_END = /[\ud800-\udbff]$/;
-const LAST_MARKS = /(?:[\p{Sentence_Terminal}…\|\p{Extended_Pictographic}]|```)[\p{Pe}\p{Pf}"'*_\ufe0f]*$/v;
+const LAST_MARKS =
+  /(?:[\p{Sentence_Terminal}…\|\p{Extended_Pictographic}]|```)[\p{Pe}\p{Pf}"'*_\p{Variation_Selector}]*$/v;
 const SECOND_HALF = /[\udc00-\udfff]/;
 
 /** Text is compared without its white space, which models don't copy reliably. */

@@ -174,7 +174,9 @@ describe('llama-server', () => {
             longest.slice(0, Math.max(sent.length, text.length)),
             !error,
           ]);
-          if (finished) expect(text.length).toBeGreaterThanOrEqual(LIMIT);
+          // Messages takes no white space at the end of a prefill, so the model spends tokens on it again.
+          const trimmed = sent.length - sent.trimEnd().length;
+          if (finished) expect(text.length).toBeGreaterThanOrEqual(LIMIT - trimmed);
           counts[finished ? 'finished' : 'raised']++;
         }
         if (process.env.STREAMWARD_TEST_STRIDE) console.log(name, form, counts);
