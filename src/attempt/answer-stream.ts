@@ -222,13 +222,18 @@ export class AnswerStream {
     (this.calls ?? this.ready).add(bytes);
     this.outputs += count;
     this.dataEvents += count;
+    const { shaped } = this;
+    // Most deltas show in a byte or two that they are not white space, and then reasoning need not be decoded.
+    const isSettled = !this.repeats && beginsVisibly(captured);
+    if (isSettled) this.advances++;
+    if (isSettled && shaped?.output === 'reasoning') return;
     const text = captured && capturedText(captured);
-    this.noteWords(text || undefined);
-    if (this.shaped?.calls) {
+    if (!isSettled) this.noteWords(text || undefined);
+    if (shaped?.calls) {
       this.reader.toolArguments?.extend(text);
       if (this.reader.toolArguments?.loops) this.loop = 'white_space';
     }
-    if (!this.shaped?.text) return;
+    if (!shaped?.text) return;
     this.progress.add(text);
     this.transcript?.observe(undefined, text);
   }
@@ -363,4 +368,10 @@ export class AnswerStream {
     this.shapesLeft--;
     return learnShape(this.options.wire, block, data, reading);
   }
+}
+
+/** Whether escaped text begins, after at most one space, with printable ASCII or a CJK character. */
+function beginsVisibly(escaped: ByteString): boolean {
+  const byte = escaped.charCodeAt(escaped.charCodeAt(0) === 0x20 ? 1 : 0);
+  return byte < 0x80 ? byte > 0x20 && byte !== 0x5c : byte >= 0xe4 && byte < 0xef;
 }

@@ -166,6 +166,8 @@ describe.each([
 
   test.each([
     [' \n', 'stall_timeout'],
+    ['  ', 'stall_timeout'],
+    ['\u3000\u200b', 'stall_timeout'],
     [' a', 'disconnect'],
   ])('that goes on as %j ends in %s', async (text, cause) => {
     steadyTime();

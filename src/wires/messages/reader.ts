@@ -38,7 +38,10 @@ export class MessagesReader extends BaseReader {
   }
 
   protected readData(event: JsonObject, fields: SseFields): Reading {
-    const error = errorIn(event) ?? (fields.event === 'error' ? stateError(event) : undefined);
+    // Looking for an error in every shape is costly, and a block's events have none but the usual.
+    const isOfBlock = event.error === undefined && asText(event.type)?.startsWith('content_block_');
+    const error =
+      (isOfBlock ? undefined : errorIn(event)) ?? (fields.event === 'error' ? stateError(event) : undefined);
     // SDKs select on the event's name, not on the type in its data.
     if (error) return { output: 'none', text: '', error, missed: fields.event !== 'error' };
 
