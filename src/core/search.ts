@@ -1,6 +1,6 @@
 // Which records a search finds, for the report and the status page.
 
-const ID_FIELDS = ['request_id', 'follows', 'client_request_id', 'trace_id', 'conversation'] as const;
+const ID_FIELDS = ['request_id', 'follows', 'connection_id', 'client_request_id', 'trace_id', 'conversation'] as const;
 export const NAME_FIELDS = ['client', 'user', 'address', 'agent', 'model', 'upstream', 'outcome'] as const;
 type NameField = (typeof NAME_FIELDS)[number];
 

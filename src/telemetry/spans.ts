@@ -54,6 +54,8 @@ export function writeSpans(tracer: Tracer, record: ExchangeRecord, endedAt: numb
     'streamward.rescued': record.rescued,
     'streamward.hedged': record.hedged,
     'streamward.follows': record.follows,
+    'streamward.connection_id': record.connection_id,
+    'streamward.queued_ms': record.queued_ms,
   });
   // By HTTP's conventions a 4xx is the caller's error, and not the server's.
   if (isFailure(outcome) && (record.status < 400 || record.status >= 500)) fail(server, record.error ?? outcome);

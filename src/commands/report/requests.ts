@@ -6,7 +6,7 @@ import { localTime } from './period.ts';
 import { asWhole, type LoggedExchange } from './records.ts';
 
 const ASKER = ['user', 'client', 'agent', 'address'];
-const IDS = ['conversation', 'client_request_id', 'trace_id', 'follows'];
+const IDS = ['conversation', 'client_request_id', 'trace_id', 'follows', 'connection_id'];
 const MAX_CHARS = 500;
 
 /** Keeps the latest few, in whatever order the files come. */
@@ -37,8 +37,10 @@ export function requestText({ time, outcome, fields }: LoggedExchange): string {
     listed([time !== undefined && localTime(time), outcome, text(fields.request_id)], '  '),
     listed([
       listed([text(fields.method), text(fields.path)], ' '),
+      text(fields.transport),
       text(fields.model, 'model '),
       count(fields.status, 'HTTP '),
+      count(fields.close_code, 'closed with '),
       text(fields.error),
       duration(fields.duration_ms, 'took '),
       duration(fields.queued_ms, 'queued '),
