@@ -19,8 +19,9 @@ EXPOSE 8080 9464
 # The image's `node` user, by number so that Kubernetes can verify runAsNonRoot.
 USER 1000:1000
 
+# It asks over HTTP, and then over HTTPS in case `tls` is set. The certificate will not name this address.
 HEALTHCHECK --interval=10s --timeout=5s --start-period=10s \
-  CMD ["node", "-e", "http.get({ host: '127.0.0.1', port: process.env.STREAMWARD_LISTEN.split(':').pop() || 8080, path: '/healthz' }, (response) => process.exit(response.statusCode === 200 ? 0 : 1))"]
+  CMD ["node", "-e", "const ask = (scheme) => scheme.get({ host: '127.0.0.1', port: process.env.STREAMWARD_LISTEN.split(':').pop() || 8080, path: '/healthz', rejectUnauthorized: false }, (response) => process.exit(response.statusCode === 200 ? 0 : 1)); ask(http).on('error', () => ask(https))"]
 
 # No shell and no npm in between, so SIGTERM (drain) and SIGHUP (reload) reach the gateway.
 ENTRYPOINT ["node", "dist/main.js"]

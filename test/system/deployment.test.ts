@@ -8,7 +8,10 @@ import { parse, parseAllDocuments } from 'yaml';
 import { sourcesOf } from '../../src/commands/arguments.ts';
 import { loadSettings } from '../../src/config/load.ts';
 import { open } from '../support/gateway.ts';
+import { makeCertificate } from '../support/nginx.ts';
 import { SCRIPTS } from '../support/scripts.ts';
+import { serveConfig } from '../support/served.ts';
+import { startBusyUpstream } from '../support/steady-load.ts';
 import {
   COMMAND,
   condaProgram,
@@ -179,4 +182,71 @@ describe('config/kubernetes.yaml', async () => {
     expect(upstream.requests[0].headers.authorization).toBe(`Bearer ${SECRET.MAIN_KEY}`);
     expect(await stopped).toBe(0);
   });
+});
+
+test.for(['HTTP', 'HTTPS'])("the image's health check follows a gateway on %s", async (scheme) => {
+  const folder = await scratchFolder();
+  await makeCertificate(folder);
+  const tls = scheme === 'HTTPS' ? { cert: 'fullchain.pem', key: 'privkey.pem' } : undefined;
+  const gateway = await serveConfig({ tls, upstreams: [{ url: (await startBusyUpstream()).url }] }, { folder });
+  const [, ...args] = JSON.parse(/^ +CMD (.+)/m.exec(await read('Dockerfile'))[1]);
+  const check = () => run(process.execPath, args, { env: gateway.env });
+  await expect(check()).resolves.toMatchObject({ stderr: '' });
+  await gateway.stop();
+  await expect(check()).rejects.toMatchObject({ code: 1 });
+});
+
+describe('config/streamward@.service', async () => {
+  const UNIT = 'config/streamward@.service';
+  const unit = Object.fromEntries(Array.from((await read(UNIT)).matchAll(/^(\w+)=(.*)/gm), (match) => match.slice(1)));
+
+  test('systemd finds no fault in it, and its stop timeout outlasts the drain', async () => {
+    expect(await run(program('systemd-analyze'), ['verify', join(ROOT, UNIT)])).toEqual({ stdout: '', stderr: '' });
+    const { timeouts } = await settingsOf({ STREAMWARD_UPSTREAM: 'https://api.example.com/v1' });
+    expect(unit.TimeoutStopSec * 1000).toBeGreaterThan(timeouts.drain);
+  });
+
+  test('its commands wait for the listener, reload, and fail once the gateway has gone', async () => {
+    const { url } = await startBusyUpstream();
+    const port = await freePort();
+    const args = [COMMAND[1], '--upstream', url, '--listen', `127.0.0.1:${port}`, '--admin', 'off'];
+    const gateway = await startProgram(process.execPath, args, () => true);
+    onTestFinished(() => gateway.stop());
+    const exec = (key) => run('/bin/sh', ['-c', unit[key].replaceAll('${MAINPID}', gateway.child.pid)]);
+    await exec('ExecStartPost');
+    expect((await fetch(`http://127.0.0.1:${port}/readyz`)).status).toBe(200);
+    await exec('ExecReload');
+    await expect.poll(gateway.output).toContain('nothing to reload');
+    await gateway.stop();
+    await expect(exec('ExecStartPost')).rejects.toMatchObject({ code: 1 });
+  });
+});
+
+test('the handover in the docs keeps the old gateway if the new one fails, and otherwise replaces it', async () => {
+  const [, commands] = /```sh\n(old=\$\(ss [^`]+)```/.exec(await read('docs/deployment.md'));
+  const upstream = await startBusyUpstream();
+  const cwd = await scratchFolder();
+  const config = { reuse_port: true, workers: 2, upstreams: [{ url: upstream.url }] };
+  const old = await serveConfig(config, { folder: cwd });
+  await writeFile(join(cwd, 'streamward'), `#!/bin/sh\nexec '${COMMAND.join("' '")}' "$@"\n`, { mode: 0o755 });
+  const handOver = async (text) => {
+    await writeFile(join(cwd, 'streamward.yaml'), text);
+    const script = `${commands.replace('8080', old.port)}echo $new`;
+    const { stdout } = await run('/bin/sh', ['-c', script], {
+      cwd,
+      env: { ...old.env, PATH: `${cwd}:${old.env.PATH}` },
+    });
+    return Number(stdout);
+  };
+  const long = await upstream.openLong(old.url, 2);
+  await handOver('upstreams: []');
+  expect((await old.send(chat.request())).text).toBe(WHOLE);
+  expect(old.output()).not.toContain('draining');
+
+  const pid = await handOver(JSON.stringify(config));
+  onTestFinished(() => void process.kill(pid, 'SIGKILL'));
+  await expect.poll(old.output).toContain('draining');
+  expect((await long.finish()).map(({ text }) => text)).toEqual([WHOLE, WHOLE]);
+  expect(await old.exited).toBe(0);
+  expect((await old.send(chat.request())).text).toBe(WHOLE);
 });
