@@ -1,4 +1,6 @@
 // npm run bench: throughput and latency through the gateway and direct, counting only whole answers.
+import { mkdtempDisposable, writeFile } from 'node:fs/promises';
+import { tmpdir } from 'node:os';
 import { parseArgs } from 'node:util';
 import { join } from 'node:path';
 import autocannon from 'autocannon';
@@ -17,6 +19,7 @@ With no --url, starts a gateway and an upstream on loopback and loads both.
   --model NAME       required with --url; every request is a real call, and may be billed
   --key KEY          or STREAMWARD_KEY
   --direct-key KEY   the upstream's key; without it none is sent there
+  --workers N        of the gateway that it starts (default 1)
   --requests N       for each row (default 10000, or 50 with --url)
   --connections N    (default 32, or 5 with --url)`;
 
@@ -27,6 +30,7 @@ const options = {
   model: text,
   key: text,
   'direct-key': text,
+  workers: text,
   requests: text,
   connections: text,
   help: { type: 'boolean' },
@@ -77,7 +81,12 @@ async function startOwn() {
   const upstream = await startBenchUpstream();
   const listen = `127.0.0.1:${await freePort()}`;
   const args = [join(ROOT, 'dist/main.js'), '--upstream', upstream.origin, '--listen', listen, '--admin', 'off'];
-  const gateway = await startProgram(process.execPath, args, () => fetch(`http://${listen}/healthz`));
+  await using folder = await mkdtempDisposable(join(tmpdir(), 'streamward-'));
+  const file = join(folder.path, 'streamward.yaml');
+  await writeFile(file, `workers: ${String(values.workers ?? 1)}`);
+  const gateway = await startProgram(process.execPath, [...args, '--config', file], () =>
+    fetch(`http://${listen}/healthz`),
+  );
   gateway.child.stdout.removeAllListeners('data').resume();
   return { upstream, gateway, url: `http://${listen}/v1`, direct: `${upstream.origin}/v1` };
 }
