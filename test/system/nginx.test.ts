@@ -10,8 +10,11 @@ import { IDLE_MS } from '../../src/server/drain.ts';
 import { gatewayTo, open } from '../support/gateway.ts';
 import { startNginx } from '../support/nginx.ts';
 import { EVERY_WIRE, SCRIPTS, WORDS } from '../support/scripts.ts';
+import { serveConfig } from '../support/served.ts';
 import { COMMAND, program, ROOT, run, startGatewayProcess } from '../support/tools.ts';
 import { answers, deadUrl, gate, HANG, startUpstream, streams } from '../support/upstream.ts';
+import { startWebSocketUpstream } from '../support/websocket-gateway.ts';
+import { ANSWER, connect, create, sends } from '../support/websocket.ts';
 
 const { chat, gemini } = SCRIPTS;
 const WHOLE = chat.whole().join('');
@@ -93,11 +96,19 @@ test('headers pass both ways: underscored, large, and none that steers nginx', a
   expect(reply.json()).toEqual(chat.answer('Hi'));
 });
 
-test("a WebSocket handshake gets the gateway's 426", async () => {
-  const { nginx, upstream } = await pathTo(answers(404, {}));
-  const reply = await nginx.send({ path: '/v1/responses', headers: { connection: 'Upgrade', upgrade: 'websocket' } });
-  expect(reply.status).toBe(426);
-  expect(upstream.requests).toEqual([]);
+test("a WebSocket turn passes through nginx to a worker, and finishes in that gateway's drain", async () => {
+  const rest = gate();
+  const upstream = await startWebSocketUpstream([sends(ANSWER.slice(0, -1), rest, ANSWER.at(-1))]);
+  const gateway = await serveConfig({ workers: 2, upstreams: [{ url: upstream.url }] });
+  const client = await connect((await nginxTo([gateway])).url);
+  await client.send(create());
+  await client.received(ANSWER.length - 1);
+  const stopped = gateway.stop();
+  await expect.poll(gateway.output).toContain('draining');
+  rest.open();
+  expect([(await client.closed).code, client.texts]).toEqual([1012, ANSWER]);
+  expect(await stopped).toBe(0);
+  expect(gateway.logged('exchange')).toMatchObject([{ outcome: 'complete' }]);
 });
 
 test('a client that leaves stops the upstream', async () => {

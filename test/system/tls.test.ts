@@ -14,6 +14,8 @@ import { startBusyUpstream, steadyLoad, WHOLE } from '../support/steady-load.ts'
 import { until } from '../support/time.ts';
 import { program, run, scratchFolder } from '../support/tools.ts';
 import { CLOSE, startUpstream } from '../support/upstream.ts';
+import { startWebSocketUpstream } from '../support/websocket-gateway.ts';
+import { ANSWER, connect, create, sends } from '../support/websocket.ts';
 
 const { chat } = SCRIPTS;
 const TLS = { cert: 'live/fullchain.pem', key: 'live/privkey.pem' };
@@ -101,6 +103,16 @@ test('over TLS too, large headers pass, and a cut body does not look whole to HT
   const url = `${gateway.url}/v1/files/1/content`;
   const curl = run(program('curl'), ['-sS', '--http1.0', '--noproxy', '*', '--cacert', join(folder, TLS.cert), url]);
   await expect(curl).rejects.toMatchObject({ code: 56 });
+});
+
+test('a WebSocket turn passes over TLS', async () => {
+  const { folder, ca } = await twoCertificates();
+  const { url } = await startWebSocketUpstream([sends(ANSWER)]);
+  const gateway = await serveConfig({ tls: TLS, workers: 2, upstreams: [{ url }] }, { folder });
+  const client = await connect(gateway.url, { ca });
+  await client.send(create());
+  await client.received(ANSWER.length);
+  expect(client.texts).toEqual(ANSWER);
 });
 
 async function load(files, config) {
