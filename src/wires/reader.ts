@@ -107,10 +107,9 @@ export abstract class BaseReader implements StreamReader {
   }
 
   get finished(): boolean {
-    const { hasMarker } = this;
-    if (this.hasFinish && (this.finishIsLast || hasMarker)) return !this.stoppedInsideCall;
+    if (this.hasFinish && (this.finishIsLast || this.hasMarker)) return !this.stoppedInsideCall;
     // Under `finish_reason: optional` the end stands in for the finish, but never for the answer itself.
-    return this.options.finishOptional && (hasMarker || this.endedCleanly) && this.sawOutput && !this.hasOpenCall;
+    return this.options.finishOptional && (this.hasMarker || this.endedCleanly) && this.sawOutput && !this.hasOpenCall;
   }
 
   get stoppedInsideCall(): boolean {
