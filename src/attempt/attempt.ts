@@ -10,7 +10,7 @@ import type { Quirks } from '../wires/clients.ts';
 import { AnswerStream, type AnswerSource, type Stop } from './answer-stream.ts';
 import { kindByHead, UpstreamBody } from './body.ts';
 import { Clocks } from './clocks.ts';
-import { foldStream } from './fold.ts';
+import { Folder } from './fold.ts';
 import { judgeErrorEvent, judgeErrorResponse, judgeWholeBody, summariseRelayed, type Verdict } from './judge.ts';
 import type { Outgoing } from './outgoing.ts';
 
@@ -31,6 +31,7 @@ export interface AttemptPlan {
 
 /** More is kept than is logged, so that a key at the sample's end is still whole when it is redacted. */
 const SAMPLE_BYTES = 4096;
+const RENDERED_PER_TURN = 128 * 1024;
 const REQUEST_ID_HEADERS = ['x-request-id', 'request-id', 'apim-request-id', 'x-amzn-requestid'];
 const IF_NEVER = 'if it never sends one, set finish_reason: optional for it';
 const NO_FINISH = `the upstream sent its end marker with no finish reason; ${IF_NEVER}`;
@@ -74,7 +75,9 @@ export class Attempt {
   private readonly source: AnswerSource;
   /** Kept only until the answer takes it, so that the answer can free its text. */
   private transcript: Transcript | undefined;
-  private folded: Verdict | undefined;
+  private readonly folder: Folder | undefined;
+  /** The events of a JSON answer that are still to be read. */
+  private rendered: ByteString = '';
   private bodyOver = false;
   /** Reading stopped at a limit. */
   private stoppedEarly = false;
@@ -93,6 +96,7 @@ export class Attempt {
     this.body = new UpstreamBody(plan.call, plan.settings);
     const { secrets, rules } = upstream;
     this.source = { finishOptional: upstream.finishReason === 'optional', secrets, rules, hideUsage };
+    this.folder = this.folding && new Folder(plan.call.wire, { ...this.source, ...this.folding });
     this.answer = plan.answer;
     this.answer?.restart(this.source);
     if (plan.settings.log.samples) this.sample = '';
@@ -104,11 +108,13 @@ export class Attempt {
   }
 
   get deadline(): number {
-    return Math.min(this.body.holdUntil, this.clocks.deadline);
+    return this.rendered === '' ? Math.min(this.body.holdUntil, this.clocks.deadline) : 0;
   }
 
   get heldBytes(): number {
-    return this.body.heldBytes + (this.joiner?.heldBytes ?? 0) + (this.answer?.heldBytes ?? 0);
+    const { body, rendered, joiner, answer, folder } = this;
+    const events = rendered.length + (joiner?.heldBytes ?? 0) + (answer?.heldBytes ?? 0);
+    return body.heldBytes + events + (folder?.heldBytes ?? 0);
   }
 
   head(status: number, headers: HeaderMap, now: number): void {
@@ -158,6 +164,7 @@ export class Attempt {
   }
 
   tick(now: number): void {
+    if (this.rendered !== '') return this.readRendered(now);
     if (this.clocks.finishBy <= now) return this.endEvents(undefined, now);
     if (this.body.holdUntil <= now) return this.stopHolding(now);
     const timeout = this.clocks.timedOut(now);
@@ -245,6 +252,7 @@ export class Attempt {
     if (answer.opened && (hasAdvanced || !opened)) this.noteOutput(now);
     this.clocks.isAtWork ||= answer.hasThought;
     if (stop) return this.stopAt(stop, answer);
+    if (answer.opened) this.folder?.takeFrom(answer);
     this.clocks.limitsGap = this.gaveOutput && answer.isMidOutput && !reader.finished;
     const isClosing = reader.closing && reader.finished;
     this.clocks.awaitEnd(isClosing || (reader.closing && reader.stoppedInsideCall) || answer.error !== undefined, now);
@@ -292,9 +300,9 @@ export class Attempt {
   }
 
   private wholeStream(answer: AnswerStream): Verdict {
-    if (!this.folding) return { outcome: 'complete', blank: !answer.opened && answer.reader.stoppedNormally };
+    if (!this.folder) return { outcome: 'complete', blank: !answer.opened && answer.reader.stoppedNormally };
     this.headers['content-type'] = 'application/json';
-    return (this.folded ??= foldStream(this.call.wire, answer, { ...this.source, ...this.folding }));
+    return this.folder.finish(answer);
   }
 
   // Other bodies.
@@ -347,13 +355,20 @@ export class Attempt {
       body.kind === 'error' ? judgeErrorResponse(this, body.take()) : judgeWholeBody(call, this, body.take());
     if (Array.isArray(judged)) {
       body.kind = 'events';
-      this.readEvents(judged.join(''), now);
-      if (!this.verdict) this.endEvents(undefined, now);
-      this.bodyOver = true;
+      this.rendered = judged.join('');
+      this.readRendered(now);
     } else if ('held' in judged && judged.held?.summary?.stoppedInsideCall) {
       this.verdict = foundFailure('unfinished_call', INSIDE_CALL, true);
     } else {
       this.verdict = judged;
     }
+  }
+
+  private readRendered(now: number): void {
+    this.readEvents(this.rendered.slice(0, RENDERED_PER_TURN), now);
+    this.rendered = this.verdict ? '' : this.rendered.slice(RENDERED_PER_TURN);
+    if (this.rendered !== '') return;
+    if (!this.verdict) this.endEvents(undefined, now);
+    this.bodyOver = true;
   }
 }

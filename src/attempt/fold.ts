@@ -1,30 +1,55 @@
-import { encodeUtf8, type ByteString } from '../core/bytes.ts';
+import { encodeUtf8 } from '../core/bytes.ts';
 import { foundFailure } from '../core/failure.ts';
 import { parseObject, type JsonObject } from '../json/value.ts';
 import { readFields } from '../sse/fields.ts';
-import { Framer } from '../sse/framer.ts';
-import type { ReaderOptions, Wire } from '../wires/wire.ts';
+import { blocksOf } from '../sse/framer.ts';
+import type { Fold, ReaderOptions, Wire } from '../wires/wire.ts';
 import type { AnswerStream } from './answer-stream.ts';
 import type { Verdict } from './judge.ts';
 
-/** For `stream: force`: takes a whole stream's events, and gives the JSON answer that the client asked for. */
-export function foldStream({ generation }: Wire, answer: AnswerStream, options: ReaderOptions): Verdict {
-  // An event that is not JSON may have held some of the answer.
-  const json = answer.unparsed === 0 ? generation?.fold(eventsIn(answer.take()), options) : undefined;
-  const summary = json && generation?.summarise(json);
-  if (!summary || summary.text.length < answer.progress.chars) {
-    return foundFailure('bad_body', "the upstream's events do not add up to one answer (stream: force)");
-  }
-  return { outcome: 'complete', blank: summary.blank, held: { bytes: encodeUtf8(JSON.stringify(json)), summary } };
-}
+/** For `stream: force`: takes a stream's events as they come, and gives the JSON answer that the client asked for. */
+export class Folder {
+  /** All that has been folded, which is more than the answer can take. */
+  heldBytes = 0;
+  private readonly wire: Wire;
+  private readonly fold: Fold | undefined;
+  private step: IteratorResult<void, JsonObject | undefined> | undefined;
+  private verdict: Verdict | undefined;
 
-function* eventsIn(bytes: ByteString): Generator<JsonObject> {
-  const framer = new Framer();
-  framer.push(bytes);
-  for (let block = framer.next(); block !== undefined; block = framer.next()) {
-    const { event, data = '' } = readFields(block);
-    const parsed = data.includes('{') ? parseObject(data) : undefined;
-    // Some relays give an event's type only as its name.
-    if (parsed) yield event ? { type: event, ...parsed } : parsed;
+  constructor(wire: Wire, options: ReaderOptions) {
+    this.wire = wire;
+    this.fold = wire.generation?.fold(options);
+    this.step = this.fold?.next();
+  }
+
+  takeFrom(answer: AnswerStream): void {
+    const bytes = answer.take();
+    this.heldBytes += bytes.length;
+    // An event that is not JSON may have held some of the answer.
+    if (answer.unparsed > 0) return void (this.step = undefined);
+    for (const block of blocksOf(bytes)) {
+      const { event, data = '' } = readFields(block);
+      const parsed = parseObject(data);
+      // Some relays give an event's type only as its name.
+      if (parsed) this.send(event ? { type: event, ...parsed } : parsed);
+    }
+  }
+
+  /** The stream is whole. */
+  finish(answer: AnswerStream): Verdict {
+    if (this.verdict) return this.verdict;
+    this.takeFrom(answer);
+    this.send(undefined);
+    const json = this.step?.done ? this.step.value : undefined;
+    const summary = json && this.wire.generation?.summarise(json);
+    this.verdict =
+      summary && summary.text.length >= answer.progress.chars
+        ? { outcome: 'complete', blank: summary.blank, held: { bytes: encodeUtf8(JSON.stringify(json)), summary } }
+        : foundFailure('bad_body', "the upstream's events do not add up to one answer (stream: force)");
+    return this.verdict;
+  }
+
+  private send(event: JsonObject | undefined): void {
+    if (this.step?.done === false) this.step = this.fold?.next(event);
   }
 }

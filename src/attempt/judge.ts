@@ -19,6 +19,9 @@ const BODY_START_BYTES = 4096;
 const RESULT_KEYS = ['data', 'results', 'output', 'predictions', 'tokens', 'token_strs'];
 /** A model, a list of models or a stored response has one of these. */
 const RESOURCE_KEYS = ['id', 'name', 'data', 'models'];
+/** Each of these becomes several events, and all are made in one step. No model writes nearly so many. */
+const PART_KEYS = ['choices', 'message', 'tool_calls', 'content', 'citations', 'output', 'summary'];
+const MAX_RENDERED_PARTS = 4096;
 const JSON_IN_EVENT = /^(?:data|error): ?(\{.*)/m;
 
 /** An attempt's answer has come whole. */
@@ -110,6 +113,8 @@ export function judgeWholeBody(
   const error = errorIn(json) ?? (summary ? errorInAnswer(upstream, summary) : errorInChoices(json));
   if (error) return judgeErrorEvent(upstream, error);
   if (!call.stream) return whole(summary !== undefined, summary);
+  if (partsIn(json) > MAX_RENDERED_PARTS)
+    return foundFailure('too_large', `a JSON answer to a stream request has over ${MAX_RENDERED_PARTS} parts`);
   const events = summary && generation?.render(json);
   return events ?? foundFailure('bad_body', 'the upstream answered 200 with JSON that is no answer');
 }
@@ -118,6 +123,14 @@ export function judgeWholeBody(
 export function summariseRelayed({ kind, wire }: Call, abridged: ByteString | undefined): AnswerSummary | undefined {
   const json = abridged === undefined ? undefined : parseObject(decodeUtf8(abridged));
   return json && (kind === 'compute' ? summariseUsage(json.usage) : wire.generation?.summarise(json));
+}
+
+function partsIn(holder: JsonObject): number {
+  const parts = PART_KEYS.flatMap((key) => {
+    const value = holder[key] ?? null;
+    return objectsOf(Array.isArray(value) ? value.slice(0, MAX_RENDERED_PARTS + 1) : [value]);
+  });
+  return parts.reduce((count, part) => (count > MAX_RENDERED_PARTS ? count : count + partsIn(part)), parts.length);
 }
 
 function summariseUsage(usage: Json | undefined): AnswerSummary {

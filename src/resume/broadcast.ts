@@ -6,6 +6,7 @@ import { redact } from '../core/secrets.ts';
 import type { Downstream, DownstreamWatcher } from '../relay/client-connection.ts';
 import { respondWithError } from '../relay/sink.ts';
 import { blocksOf } from '../sse/framer.ts';
+import { shortFormOf } from '../sse/long-block.ts';
 import { WIRES } from '../wires/index.ts';
 import { readBlock } from '../wires/reader.ts';
 import type { Follower } from './follower.ts';
@@ -131,7 +132,7 @@ export class Broadcast implements Downstream, Source {
     if (clean === piece || (head && head.status >= 300)) return clean;
     const reader = WIRES[label.wire].reader({ choices: 1, finishOptional: false });
     return blocksOf(piece)
-      .map((block) => (readBlock(reader, block).reading.error ? redact(block, this.credentials) : block))
+      .map((block) => (readBlock(reader, shortFormOf(block)).reading.error ? redact(block, this.credentials) : block))
       .join('');
   }
 

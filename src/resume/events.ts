@@ -1,5 +1,6 @@
 import type { ByteString } from '../core/bytes.ts';
 import { blocksOf, hasDataLine } from '../sse/framer.ts';
+import { LONG_BLOCK, shortFormOf } from '../sse/long-block.ts';
 import { WIRES } from '../wires/index.ts';
 import { isPingEvent, readBlock } from '../wires/reader.ts';
 import type { StreamReader } from '../wires/wire.ts';
@@ -7,7 +8,7 @@ import type { Recording } from './recording.ts';
 
 /** Whether `Last-Event-ID` counts this block. `streamward/client` must agree, and a test checks that. */
 export function isCounted(block: ByteString): boolean {
-  return hasDataLine(block) && !isPingEvent(block);
+  return hasDataLine(block) && (block.length > LONG_BLOCK || !isPingEvent(block));
 }
 
 /** A rejoin passes over about this many bytes at most, on its way from a mark to its position. */
@@ -43,7 +44,7 @@ export class EventScan {
       if (this.offset > marks.length * MARK_EVERY) marks.push({ offset: this.offset, events: this.events });
       for (const block of blocksOf(piece)) {
         recording.countWork(block);
-        readBlock(this.reader, block);
+        readBlock(this.reader, shortFormOf(block));
         if (isCounted(block)) this.events++;
       }
     }

@@ -41,6 +41,12 @@ export class Framer {
   /** Follows the unfinished block once it is long. It has read the first `ahead` bytes of `chunk` too. */
   private reading: LongBlock | undefined;
   private ahead = 0;
+  private readonly longBlock: number;
+
+  /** A block of more than `longBlock` bytes is read as it arrives. */
+  constructor(longBlock = LONG_BLOCK) {
+    this.longBlock = longBlock;
+  }
 
   /** Call only once `next` has given nothing. */
   push(bytes: ByteString): void {
@@ -60,7 +66,7 @@ export class Framer {
     }
     const end = this.blockEnd();
     const until = end < 0 ? chunk.length : end;
-    if ((tail?.length ?? 0) + until - at > LONG_BLOCK) this.readLong(until);
+    if ((tail?.length ?? 0) + until - at > this.longBlock) this.readLong(until);
     if (end < 0) {
       const kept = Math.max(at, chunk.length - 2);
       this.ahead = chunk.length - kept;
@@ -166,7 +172,7 @@ const ID_LINE = /(?<=^|[\r\n])id(?::[^\r\n]*)?(?:\r\n|\r|\n)/g;
 
 /** Joined, the blocks are the piece. The last may lack a blank line, as Gemini's bare error does. */
 export function blocksOf(piece: ByteString): ByteString[] {
-  const framer = new Framer();
+  const framer = new Framer(Infinity);
   const blocks: ByteString[] = [];
   framer.push(piece);
   for (let block = framer.next(); block !== undefined; block = framer.next()) blocks.push(block);

@@ -92,3 +92,11 @@ export class LongBlock {
     return value;
   }
 }
+
+/** What to read in place of a block that is already whole. */
+export function shortFormOf(block: ByteString): ByteString {
+  if (block.length <= LONG_BLOCK) return block;
+  const long = new LongBlock();
+  long.push(block);
+  return long.short;
+}

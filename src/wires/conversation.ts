@@ -26,6 +26,7 @@ const UUID = /[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}/i;
 /** Inside a prompt these would have their quotation marks escaped. */
 const ACCOUNT_REFERENCE =
   /"(?:encrypted_content|file_id|container_id|fileUri|file_uri)"\s*:\s*"|"vector_store_ids"|"item_reference"/;
+const MAX_SEARCHED_BYTES = 8 * 1024 * 1024;
 const STORED_STATE = ['conversation', 'container', 'cachedContent', 'cached_content'];
 
 export function conversationOf({ wire, body, kind }: Call): Conversation | undefined {
@@ -44,10 +45,11 @@ export function usesAccountState(call: Call): boolean {
   return !isModelCall(call) || STORED_STATE.some((key) => hasContent(call.body?.setting(key)));
 }
 
-/** Whether the call names anything that only one account can read. This searches the whole body. */
+/** Whether the call names anything that only one account can read. One too long to search may do so. */
 export function isTiedToAccount(call: Call): boolean {
   if (call.responseId !== undefined || usesAccountState(call) || call.body?.child('prompt')) return true;
-  return ACCOUNT_REFERENCE.test(Buffer.concat(call.body?.chunks ?? []).toString('latin1'));
+  const chunks = call.body?.chunks ?? [];
+  return sizeOf(chunks) > MAX_SEARCHED_BYTES || ACCOUNT_REFERENCE.test(Buffer.concat(chunks).toString('latin1'));
 }
 
 /** Reads the turns through the user's first, and sees whether anything but a prompt follows. */

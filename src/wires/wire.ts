@@ -80,8 +80,11 @@ export interface Generation {
    */
   render(answer: JsonObject, split?: Split): ByteString[];
   /** The reverse: the JSON answer that a whole stream's events add up to, if they do. It may alter the events. */
-  fold(events: Iterable<JsonObject>, options: ReaderOptions): JsonObject | undefined;
+  fold(options: ReaderOptions): Fold;
 }
+
+/** Is sent each event as it arrives, and then nothing. Folding a long answer in one step would hold up other streams. */
+export type Fold = Generator<void, JsonObject | undefined, JsonObject | undefined>;
 
 export interface Requests {
   /** Which array holds the conversation. */

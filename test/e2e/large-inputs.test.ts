@@ -113,3 +113,18 @@ test('a request with more structure than one turn can scan is still routed by it
   expect(chat.read((await gateway.send({ ...chat.request(), body })).text).text).toBe(TEXT);
   expect(main.requests[0].bytes.length).toBe(body.length);
 });
+
+describe('a JSON answer to a stream request', () => {
+  const completion = (message) => ({ choices: [{ message, finish_reason: 'stop' }] });
+
+  test('is sent whole as events, however many turns that takes', async () => {
+    const gateway = await gatewayTo(await startUpstream(answers(200, completion({ content: 'é'.repeat(MIB) }))));
+    const { text, finished } = chat.read((await gateway.send(chat.request())).text);
+    expect([text === 'é'.repeat(MIB), finished]).toEqual([true, true]);
+  });
+
+  test('is refused if it has more parts than any model writes', async () => {
+    const gateway = await gatewayTo(await startUpstream(answers(200, completion({ tool_calls: WIDE.slice(0, 5000) }))));
+    expect((await gateway.send(chat.request())).json().error.message).toContain('over 4096 parts');
+  });
+});

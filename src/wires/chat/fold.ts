@@ -1,13 +1,13 @@
 import { asObject, asText, objectsOf, type JsonObject } from '../../json/value.ts';
 import { append, inOrder, overlay } from '../merge.ts';
 import { choiceIndex } from '../reader.ts';
-import type { ReaderOptions } from '../wire.ts';
+import type { Fold, ReaderOptions } from '../wire.ts';
 import { usageOf } from './answer.ts';
 
-export function fold(chunks: Iterable<JsonObject>, options: ReaderOptions): JsonObject {
+export function* fold(options: ReaderOptions): Fold {
   const answer: JsonObject = {};
   const byIndex = new Map<number, JsonObject>();
-  for (const chunk of chunks) {
+  for (let chunk = yield; chunk; chunk = yield) {
     const usage = usageOf(chunk);
     // A relay's own events, such as its bill, are no part of the answer.
     if (!chunk.choices && !usage) continue;

@@ -1,12 +1,13 @@
 import { asObject, hasContent, objectsOf, type JsonObject } from '../../json/value.ts';
 import { append, inOrder, overlay } from '../merge.ts';
 import { choiceIndex } from '../reader.ts';
-import type { ReaderOptions } from '../wire.ts';
+import type { Fold, ReaderOptions } from '../wire.ts';
 
-export function fold(chunks: Iterable<JsonObject>, options: ReaderOptions): JsonObject {
+export function* fold(options: ReaderOptions): Fold {
   const answer: JsonObject = {};
   const byIndex = new Map<number, { candidate: JsonObject; parts: JsonObject[] }>();
-  for (const { candidates, ...head } of chunks) {
+  for (let chunk = yield; chunk; chunk = yield) {
+    const { candidates, ...head } = chunk;
     overlay(answer, head);
     for (const step of objectsOf(candidates)) {
       const { candidate, parts } = byIndex.getOrInsert(choiceIndex(step, options), { candidate: {}, parts: [] });

@@ -1,11 +1,13 @@
 import { asCount, asObject, asText, objectsOf, parseJson, type JsonObject } from '../../json/value.ts';
 import { append, inOrder, overlay } from '../merge.ts';
+import type { Fold } from '../wire.ts';
 
-export function fold(events: Iterable<JsonObject>): JsonObject | undefined {
+export function* fold(): Fold {
   const answer: JsonObject = {};
   const usage: JsonObject = {};
   const blocks = new Map<number, JsonObject>();
-  for (const { type, index, message, content_block, delta, ...more } of events) {
+  for (let event = yield; event; event = yield) {
+    const { type, index, message, content_block, delta, ...more } = event;
     const place = asCount(index) ?? 0;
     if (type === 'message_start') {
       overlay(answer, asObject(message));
