@@ -7,6 +7,13 @@ import { gate, startUpstream, streams } from './upstream.ts';
 const { chat } = SCRIPTS;
 export const WHOLE = chat.whole().join('');
 
+/** On a slow machine a stream lasts long enough to get some. */
+const withoutHeartbeats = ({ status, text, aborted }) => ({
+  status,
+  aborted,
+  text: text.replaceAll(': keep-alive\n\n', ''),
+});
+
 /** An upstream whose streams differ in length, so that some begin and end at every moment. */
 export async function startBusyUpstream() {
   let rest = gate();
@@ -25,7 +32,7 @@ export async function startBusyUpstream() {
         replies,
         finish() {
           own.open();
-          return Promise.all(replies.map((reply) => reply.finish()));
+          return Promise.all(replies.map((reply) => reply.finish().then(withoutHeartbeats)));
         },
       };
     },
@@ -40,7 +47,9 @@ export function steadyLoad(url, clients, more = {}) {
   const running = Array.from({ length: clients }, async () => {
     while (!stopped.signal.aborted) {
       try {
-        const { status, text, aborted } = await (await open(url, { ...chat.request(), ...more })).finish();
+        const { status, text, aborted } = withoutHeartbeats(
+          await (await open(url, { ...chat.request(), ...more })).finish(),
+        );
         if (text === WHOLE && !aborted) whole++;
         else failures.push(`${status} ${text}`);
       } catch (error) {
