@@ -11,7 +11,7 @@ export interface AdminOptions {
 }
 
 const REQUEST_TIMEOUT_MS = 60_000;
-const SHOW_VITALS = new Set<string | undefined>(['/metrics', '/status.json']);
+const SHOW_VITALS = new Set<string | undefined>(['/metrics', '/status.json', '/requests.json']);
 
 /** The admin listener, not yet listening. */
 export function createAdminServer({ telemetry, settings, isReady, refreshVitals }: AdminOptions): FastifyInstance {
@@ -25,7 +25,7 @@ export function createAdminServer({ telemetry, settings, isReady, refreshVitals 
   app.get('/metrics', async (_request, reply) =>
     reply.type(telemetry.metricsContentType).send(await telemetry.metrics()),
   );
-  app.register(statusRoutes, { status: () => telemetry.status(), isReady, listenHost: () => settings().admin?.host });
+  app.register(statusRoutes, { telemetry, isReady, listenHost: () => settings().admin?.host });
   return app;
 }
 

@@ -1,5 +1,6 @@
-import { addOutcomes, noOutcomes, Percentiles, type OutcomeCounts } from '../core/counts.ts';
+import { addOutcomes, noOutcomes, Percentiles } from '../core/counts.ts';
 import type { ExchangeRecord } from '../core/record.ts';
+import { endingOf, wasCut } from './endings.ts';
 
 const HOUR_MS = 3_600_000;
 const SLOT_MS = 5000;
@@ -11,31 +12,33 @@ export type Period = ReturnType<Slot['period']>;
 
 class Slot {
   private readonly outcomes = noOutcomes();
-  /** By upstream. */
-  readonly attempts = new Map<string, OutcomeCounts>();
   private readonly firstOutput = new Percentiles();
-  /** Whole answers that took more than one attempt. */
+  /** Whole answers that followed a failed attempt. */
   private rescued = 0;
+  /** Answers that were cut, by what became of them. */
+  private readonly cut = { lost: 0, rescued: 0, continued: 0 };
 
-  add({ outcome, attempts, stream, first_output_ms }: ExchangeRecord): void {
+  add(record: ExchangeRecord): void {
+    const { outcome, stream, first_output_ms } = record;
+    const ending = endingOf(record);
+    const repair = ending === 'rescued' || ending === 'continued' ? ending : undefined;
     this.outcomes[outcome]++;
-    if (outcome === 'complete' && attempts.length > 1) this.rescued++;
-    for (const attempt of attempts) this.attempts.getOrInsertComputed(attempt.upstream, noOutcomes)[attempt.outcome]++;
+    if (repair) this.rescued++;
+    if (wasCut(record)) this.cut[repair ?? 'lost']++;
     if (stream && first_output_ms !== null) this.firstOutput.add(first_output_ms);
   }
 
   merge(other: Slot): void {
     addOutcomes(this.outcomes, other.outcomes);
     this.rescued += other.rescued;
-    for (const [name, counts] of other.attempts)
-      addOutcomes(this.attempts.getOrInsertComputed(name, noOutcomes), counts);
+    for (const fate of ['lost', 'rescued', 'continued'] as const) this.cut[fate] += other.cut[fate];
     this.firstOutput.merge(other.firstOutput);
   }
 
   period() {
     const times = this.firstOutput.summary();
     const first_output_ms = times && { p50: times.p50, p95: times.p95 };
-    return { outcomes: this.outcomes, rescued: this.rescued, first_output_ms };
+    return { outcomes: this.outcomes, rescued: this.rescued, cut: this.cut, first_output_ms };
   }
 }
 
@@ -64,7 +67,6 @@ export class History {
       step_ms,
       steps: steps.map((step, index) => ({ time: first + index * step_ms, ...step.period() })),
       total: total.period(),
-      attempts: total.attempts,
     };
   }
 }

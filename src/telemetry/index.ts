@@ -2,7 +2,7 @@ import type { Observer, Vitals } from '../core/observer.ts';
 import type { Settings } from '../core/settings.ts';
 import { createLog, type LineWriter } from './log.ts';
 import { createMetrics } from './metrics.ts';
-import { StatusBoard, type Status } from './status.ts';
+import { StatusBoard, type Found, type Query, type Status } from './status.ts';
 import { Stdout } from './stdout.ts';
 import type { Tracing } from './tracing.ts';
 
@@ -24,6 +24,7 @@ export interface Telemetry extends Observer {
   startTracing(): Promise<void>;
   metrics(): Promise<string>;
   status(): Status;
+  find(query: Query): Promise<Found>;
   /** Flushes the log and the spans. If stdout is blocked it gives up, and the pending write keeps Node alive until `process.exit`. */
   close(): Promise<void>;
 }
@@ -69,6 +70,7 @@ export function createTelemetry({ settings, vitals, logTo }: TelemetryOptions): 
     },
     metrics: () => metrics.scrape(output.dropped ?? 0),
     status: () => board.read(vitals, output.dropped ?? 0, Date.now()),
+    find: (query) => board.find(query, vitals, Date.now()),
     async close() {
       await Promise.all([output.close?.(), tracing?.close()]);
     },

@@ -1,7 +1,7 @@
 import { describe, expect, it } from 'vitest';
 import { gatewayTo, open } from '../support/gateway.ts';
 import { SCRIPTS } from '../support/scripts.ts';
-import { CLOSE, HANG, startUpstream, streams } from '../support/upstream.ts';
+import { answers, CLOSE, HANG, startUpstream, streams } from '../support/upstream.ts';
 
 const { chat } = SCRIPTS;
 
@@ -25,9 +25,34 @@ describe('the admin listener', () => {
     expect((await gateway.get('/status.json')).json()).toMatchObject({
       ready: true,
       live: [{ model: 'm', upstream: 'main', phase: 'flowing' }],
-      upstreams: [{ name: 'main', up: true, attempts: { truncated: 1 } }],
+      upstreams: [{ name: 'main', state: 'up', count: 1, failed: 1 }],
+      pairs: [{ upstream: 'main', model: 'm', count: 1, failed: 1 }],
       failures: [{ outcome: 'truncated', attempts: [{ cause: 'disconnect' }] }],
     });
+  });
+
+  it('counts as cut only what broke off after output', async () => {
+    const error = { error: { type: 'server_error', message: 'Overloaded' } };
+    const gateway = await start(
+      answers(200, error),
+      streams(chat.whole()),
+      streams(chat.preamble, chat.invalid),
+      streams(chat.begun(), chat.overloaded),
+    );
+    for (const index of [0, 1, 2]) await gateway.send(chat.request()).then(() => gateway.record(index));
+    const { total } = (await gateway.get('/status.json')).json();
+    expect(total).toMatchObject({ rescued: 1, cut: { lost: 1, rescued: 0, continued: 0 } });
+  });
+
+  it('finds requests, and refuses a malformed search', async () => {
+    const gateway = await start(streams(chat.whole()));
+    await gateway.send(chat.request());
+    const { request_id } = await gateway.record();
+    expect((await gateway.get(`/requests.json?id=${request_id}`)).json().records).toMatchObject([{ request_id }]);
+    for (const query of ['at=noon', 'text=a&text=b']) {
+      expect((await gateway.get(`/requests.json?${query}`)).status).toBe(400);
+    }
+    expect((await gateway.get('/requests.json', { host: 'site.test' })).status).toBe(403);
   });
 
   it('stays healthy but not ready while it drains', async () => {
@@ -59,14 +84,14 @@ describe('the admin listener', () => {
       expect((await get('/status.json', { host })).status, host).toBe(200);
     }
     for (const host of ['site.test:9464', 'localhost.site.test', '127.0.0.1.site.test', 'notlocalhost', 'gateway']) {
-      const answers = await Promise.all(
+      const replies = await Promise.all(
         ['/', '/status.json', '/metrics', '/healthz', '/readyz'].map((path) => get(path, { host })),
       );
       expect(
-        answers.map(({ status }) => status),
+        replies.map(({ status }) => status),
         host,
       ).toEqual([403, 403, 200, 200, 200]);
-      expect(answers[0].text).toContain('Host: localhost');
+      expect(replies[0].text).toContain('Host: localhost');
     }
   });
 

@@ -221,14 +221,20 @@ describe('the status', () => {
     expect(steps.at(-46).outcomes.truncated).toBe(1);
     expect(steps.at(-1).first_output_ms.p50 / 500).toBeCloseTo(1, 1);
     expect(steps.at(-1).first_output_ms.p95 / 950).toBeCloseTo(1, 1);
-    expect(upstreams[0].attempts).toMatchObject({ complete: 100, truncated: 1 });
+    expect(upstreams[0]).toMatchObject({ count: 101, failed: 1 });
     vi.advanceTimersByTime(20 * MINUTE);
     expect(telemetry.status().total.outcomes).toMatchObject({ complete: 100, truncated: 0 });
   });
 
   it('keeps a failure through floods of refusals and rescues, without its sample', () => {
     const telemetry = start();
-    const failed = attemptOf({ outcome: 'empty', sample: 'a prompt', body_start: 'x'.repeat(5000) });
+    const failed = attemptOf({
+      outcome: 'empty',
+      cause: 'bad_body',
+      first_output_ms: null,
+      sample: 'a prompt',
+      body_start: 'x'.repeat(5000),
+    });
     telemetry.add({ outcome: 'empty', attempts: [failed] });
     telemetry.add({ outcome: 'rejected', attempts: [] }, 100);
     telemetry.add({ attempts: [failed, attemptOf()] }, 100);

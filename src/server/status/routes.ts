@@ -3,10 +3,11 @@ import type { IncomingHttpHeaders } from 'node:http';
 import { isIP } from 'node:net';
 import { extname } from 'node:path';
 import type { FastifyInstance } from 'fastify';
-import type { Status } from '../../telemetry/status.ts';
+import type { Telemetry } from '../../telemetry/index.ts';
+import type { Query, Status } from '../../telemetry/status.ts';
 
 export interface StatusSource {
-  status(): Status;
+  telemetry: Pick<Telemetry, 'status' | 'find'>;
   isReady(): boolean;
   listenHost(): string | undefined;
 }
@@ -14,7 +15,13 @@ export interface StatusSource {
 /** The body of `/status.json`. */
 export type StatusReport = Status & { ready: boolean };
 
-const PAGE_FILES = ['main.js', 'charts.js', 'panels.js', 'dom.js', 'words.js', 'style.css', 'icon.svg'];
+const QUERY = {
+  type: 'object',
+  properties: { id: { type: 'string' }, text: { type: 'string' }, at: { type: 'integer' } },
+};
+
+const SCRIPTS = ['main', 'charts', 'dom', 'health', 'requests', 'search', 'timeline', 'words'];
+const PAGE_FILES = [...SCRIPTS.map((name) => `${name}.js`), 'style.css', 'icon.svg'];
 const UPLOT_FILES = ['uPlot.iife.min.js', 'uPlot.min.css'];
 
 const CONTENT_TYPES: Record<string, string> = {
@@ -52,7 +59,10 @@ export async function statusRoutes(app: FastifyInstance, source: StatusSource): 
     else reply.code(403).send(`${refusal}\n`);
   });
 
-  app.get('/status.json', (): StatusReport => ({ ready: source.isReady(), ...source.status() }));
+  app.get('/status.json', (): StatusReport => ({ ready: source.isReady(), ...source.telemetry.status() }));
+  app.get<{ Querystring: Query }>('/requests.json', { schema: { querystring: QUERY } }, ({ query }) =>
+    source.telemetry.find(query),
+  );
 
   const serve = (route: string, url: string) =>
     app.get(route, async (_request, reply) =>

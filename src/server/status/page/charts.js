@@ -1,7 +1,7 @@
 /** @import { Period } from '../../../telemetry/history.ts' */
 /** @import { StatusReport } from '../routes.ts' */
 import { element, find, update } from './dom.js';
-import { count, duration, OUTCOME_MEANINGS, OUTCOMES, span, timeOfDay } from './words.js';
+import { count, dateAndTime, duration, OUTCOME_MEANINGS, OUTCOMES, span, timeOfDay } from './words.js';
 
 /**
  * @typedef {object} ChartKind
@@ -103,7 +103,7 @@ export class Chart {
     const options = {
       ...size(),
       ms: 1,
-      padding: [8, 14, 0, 0],
+      padding: [8, 20, 0, 0],
       legend: { show: false },
       cursor: { y: false, points: { show: false }, drag: { x: false, y: false } },
       series: [{}, ...kind.series],
@@ -153,7 +153,7 @@ export class Chart {
     if (!status) return;
     const step = status.steps[index ?? -1];
     find(`${this.#section} small`).textContent = step
-      ? `${timeOfDay(step.time)} to ${timeOfDay(step.time + status.step_ms)}`
+      ? `${dateAndTime(step.time)} to ${timeOfDay(step.time + status.step_ms)}`
       : span(status);
     update(find(`${this.#section} .legend`), this.#kind.legend(step ?? status.total));
   }

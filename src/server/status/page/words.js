@@ -1,4 +1,4 @@
-/** @import { Outcome } from '../../../core/record.ts' */
+/** @import { AttemptRecord, Outcome } from '../../../core/record.ts' */
 
 /**
  * In the order of the chart's stack. Failures lie on the axis, where their heights can be compared.
@@ -17,17 +17,35 @@ export const OUTCOME_MEANINGS = {
 
 export const OUTCOMES = /** @type {Outcome[]} */ (Object.keys(OUTCOME_MEANINGS));
 
-/** @param {Record<Outcome, number>} counts */
-export function failedOf(counts) {
-  return counts.truncated + counts.empty + counts.timeout + counts.upstream_error;
-}
-
 /**
  * The denominator of rates. Refusals and departures say nothing about the upstreams.
  * @param {Record<Outcome, number>} counts
  */
 export function judgedOf(counts) {
-  return counts.complete + counts.shutdown + failedOf(counts);
+  return OUTCOMES.reduce((sum, outcome) => sum + counts[outcome], 0) - counts.rejected - counts.client_gone;
+}
+
+/** The reasons in the log that do not explain themselves. */
+const REASONS = new Map([
+  ['unreachable', 'no connection'],
+  ['disconnect', 'connection broke'],
+  ['stale_connection', 'pooled connection was closed'],
+  ['no_finish', 'ended without a finish'],
+  ['bad_body', 'unreadable answer'],
+  ['blank', 'blank answer'],
+  ['bad_seam', 'continuation did not fit'],
+  ['error_event', 'error in the stream'],
+]);
+
+/** @param {string} reason */
+export function inWords(reason) {
+  return REASONS.get(reason) ?? reason.replaceAll('_', ' ');
+}
+
+/** @param {AttemptRecord} attempt */
+export function failureOf({ cause, status, outcome, error }) {
+  const reason = inWords(error?.reason ?? cause ?? outcome);
+  return cause === 'status' ? `${reason} (HTTP ${status})` : reason;
 }
 
 /** @param {number} value */
@@ -76,6 +94,19 @@ export function bytes(value) {
  */
 export function timeOfDay(time, timeStyle = 'medium') {
   return new Date(time).toLocaleTimeString('en-GB', { timeStyle });
+}
+
+/** @param {number} time */
+export function dateAndTime(time) {
+  return `${new Date(time).toLocaleDateString('en-GB', { day: 'numeric', month: 'short' })} ${timeOfDay(time)}`;
+}
+
+/**
+ * With its year and time zone, since it may be passed on to someone elsewhere.
+ * @param {number} time
+ */
+export function fullTime(time) {
+  return new Date(time).toLocaleString('en-GB', { dateStyle: 'medium', timeStyle: 'long' });
 }
 
 /** @param {{ step_ms: number, steps: unknown[] }} status */
