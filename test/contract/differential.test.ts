@@ -9,7 +9,7 @@ import { steadyTime } from '../support/time.ts';
 import { startUpstream } from '../support/upstream.ts';
 
 const CASES = 150;
-const AT_ONCE = 50;
+const AT_ONCE = 150;
 const CONFIG = {
   heartbeat: `${PAUSE / 2}ms`,
   timeouts: { finish: `${PAUSE / 2}ms`, idle: `${PAUSE * 8}ms` },
@@ -74,14 +74,11 @@ test.each(Object.keys(READERS))(
       return counts[planned.truth]++;
     }
 
-    for (let round = 0; round < scale; round++) {
-      const drawn = await fc.sample(behaviours(wire), { seed: seed + round, numRuns: CASES, unbiased: true });
-      const queue = drawn.values();
-      const work = async () => {
-        for (const behaviour of queue) await compare(behaviour);
-      };
-      await Promise.all(Array.from({ length: AT_ONCE }, work));
-    }
+    const queue = (await fc.sample(behaviours(wire), { seed, numRuns: CASES * scale, unbiased: true })).values();
+    const work = async () => {
+      for (const behaviour of queue) await compare(behaviour);
+    };
+    await Promise.all(Array.from({ length: AT_ONCE }, work));
     if (scale > 1) console.log(wire, { seed, ...counts, mismatches: mismatches.length });
     expect(mismatches.slice(0, 5), `seed ${seed}`).toEqual([]);
     // Most cases must be ones in which there is something to compare.
