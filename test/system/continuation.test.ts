@@ -132,8 +132,8 @@ describe('llama-server', () => {
   });
 
   /** Set to 1 to cut at every byte. */
-  const STRIDE = Number(process.env.STREAMWARD_TEST_STRIDE ?? 397);
-  const LIMIT = 24;
+  const STRIDE = Number(process.env.STREAMWARD_TEST_STRIDE ?? 797);
+  const LIMIT = 60;
 
   test.each([
     ['chat', 'max_tokens'],
