@@ -6,7 +6,7 @@ type NameField = (typeof NAME_FIELDS)[number];
 
 /**
  * Every part that is given must match, in any case. `id` is any id, its start, or a message that holds one. `text` is
- * what one search box takes: the same as `id`, or words that are each part of some name or id.
+ * what one search box takes: the same as `id`, or words that are each an id, its start, or part of a name.
  */
 export type Search = Partial<Record<NameField | 'id' | 'text', string>>;
 
@@ -41,8 +41,11 @@ export function idsIn(pasted: string): string[] {
 }
 
 function hasId(wanted: string[]) {
-  return (record: Searchable): boolean =>
-    idsOf(record).some((id) => wanted.some((one) => (one.length < SHORTEST_START ? id === one : id.startsWith(one))));
+  return (record: Searchable): boolean => idsOf(record).some((id) => wanted.some((one) => isOrStarts(one, id)));
+}
+
+function isOrStarts(wanted: string, id: string): boolean {
+  return wanted.length < SHORTEST_START ? id === wanted : id.startsWith(wanted);
 }
 
 function hasName(field: NameField, wanted: string) {
@@ -57,8 +60,10 @@ function hasText(text: string) {
   const isMessage = words.length === 1 || words.length > 3 || text.includes('(request');
   const byId = hasId(isMessage ? idsIn(text) : []);
   return (record: Searchable): boolean => {
-    const all = [...idsOf(record), ...NAME_FIELDS.flatMap((field) => namesOf(record, field))].join('\n');
-    return words.every((word) => all.includes(word)) || byId(record);
+    const ids = idsOf(record);
+    const names = NAME_FIELDS.flatMap((field) => namesOf(record, field)).join('\n');
+    const isFound = (word: string) => names.includes(word) || ids.some((id) => isOrStarts(word, id));
+    return words.every(isFound) || byId(record);
   };
 }
 

@@ -9,7 +9,7 @@ const FAILING = { minutes: 5, share: 0.1, times: 3 };
 /** It has recovered once its run of whole answers would be this unlikely, had it gone on failing as it did. */
 const RECOVERY_ODDS = 0.01;
 export const MAX_PAIRS = 200;
-const BAD_REQUESTS: readonly (number | null)[] = [400, 404, 413, 422];
+const BAD_REQUESTS = new Set(['bad_request', 'context_overflow', 'moderation', 'no_such_model', 'not_implemented']);
 
 interface Minute {
   count: number;
@@ -86,7 +86,7 @@ export class Trends {
 
   add({ attempts, model, outcome, status, error }: ExchangeRecord, now: number): void {
     const last = attempts.at(-1);
-    const judged = last && isBadRequest(last) ? attempts.slice(0, -1) : attempts;
+    const judged = last && isBadRequest(last) ? attempts.filter((attempt) => !isBadRequest(attempt)) : attempts;
     const isOurFault = outcome === 'rejected' && status >= 500;
     if (isOurFault || (isJudged(outcome) && judged.length > 0)) {
       this.answers.add(outcome === 'complete' ? undefined : (last?.error?.reason ?? error ?? outcome), now);
@@ -134,6 +134,6 @@ function isJudged(outcome: ExchangeRecord['outcome']): boolean {
 }
 
 /** One client's mistakes must not make an upstream look broken. */
-function isBadRequest({ status, error }: AttemptRecord): boolean {
-  return BAD_REQUESTS.includes(status) || error?.reason === 'bad_request';
+function isBadRequest({ error }: AttemptRecord): boolean {
+  return BAD_REQUESTS.has(error?.reason ?? '');
 }

@@ -44,6 +44,16 @@ describe('the admin listener', () => {
     expect(total).toMatchObject({ rescued: 1, cut: { lost: 1, rescued: 0, continued: 0 } });
   });
 
+  it("holds an empty account against an upstream, but not a client's mistake", async () => {
+    const refusal = (message) => answers(400, { error: { type: 'invalid_request_error', message } });
+    const upstream = await startUpstream(refusal('Unknown parameter'), refusal('Your credit balance is too low'));
+    const gateway = await gatewayTo(upstream, { upstream: { key: 'sk-ours-0123456789' }, clients: 'open' });
+    for (const index of [0, 1]) await gateway.send(chat.request()).then(() => gateway.record(index));
+    expect(await (await fetch(`${gateway.adminUrl}/status.json`)).json()).toMatchObject({
+      pairs: [{ count: 1, failed: 1, last_failure: { reason: 'no_credit' } }],
+    });
+  });
+
   it('finds requests, and refuses a malformed search', async () => {
     const gateway = await start(streams(chat.whole()));
     await gateway.send(chat.request());

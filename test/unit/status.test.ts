@@ -34,6 +34,13 @@ describe('recent records', () => {
     ]);
   });
 
+  it('are not found by a short name that happens to be part of an id', async () => {
+    const board = new StatusBoard(0);
+    board.add(recordOf({ request_id: '12ada345-0000', user: 'tom' }), 1);
+    board.add(recordOf({ user: 'ada' }), 2);
+    expect((await board.find({ text: 'ada' }, vitals, 3)).records).toMatchObject([{ user: 'ada' }]);
+  });
+
   it('that ran nearest to a time are the ones found', async () => {
     const board = new StatusBoard(0);
     for (let time = 0; time < 100 * MINUTE; time += 10_000) board.add(recordOf({ duration_ms: 0 }), time);
@@ -59,7 +66,7 @@ describe('trends', () => {
   it("count the gateway's own overload, and not a client's mistakes", () => {
     const trends = new Trends();
     for (let index = 0; index < 5; index++) {
-      trends.add(failed({}, { status: 400 }), 0);
+      trends.add(failed({}, { status: 400, error: { reason: 'context_overflow' } }), 0);
       trends.add(recordOf({ outcome: 'rejected', status: 401, attempts: [] }), 0);
       trends.add(recordOf({ outcome: 'rejected', status: 503, attempts: [] }), 0);
     }

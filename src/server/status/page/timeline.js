@@ -139,6 +139,7 @@ function facts(exchange, began) {
     Conversation: search(exchange.conversation),
     "Client's id": exchange.client_request_id,
     Trace: search(exchange.trace_id),
+    WebSocket: search(exchange.connection_id),
     Rejoins: exchange.follows && link({ request: exchange.follows }, '', exchange.follows),
     Queued: time(exchange.queued_ms),
     Held: time(exchange.held_ms),
