@@ -24,6 +24,8 @@ class Trend {
   /** By the number of each minute, oldest first. */
   private readonly minutes = new Map<number, Minute>();
   private wholeRun = 0;
+  /** The first of the failures that no whole answer has followed. */
+  private failedSince: number | null = null;
   private lastFailure: { time: number; reason: string } | null = null;
   count = 0;
 
@@ -34,6 +36,7 @@ class Trend {
     minute.count++;
     this.count++;
     this.wholeRun = failure === undefined ? this.wholeRun + 1 : 0;
+    this.failedSince = failure === undefined ? null : (this.failedSince ?? now);
     if (failure === undefined) return;
     if (minute.failed++ === 0) minute.firstFailedAt = now;
     this.lastFailure = { time: now, reason: failure };
@@ -58,7 +61,8 @@ class Trend {
       ...sumOf(hour),
       /** Present while it is failing, with the counts since then. */
       failing: isFailing ? worstStretch(hour) : null,
-      last_failure: this.lastFailure && { ...this.lastFailure, is_latest: this.wholeRun === 0 },
+      last_failure: this.lastFailure,
+      all_failed_since: this.failedSince,
       /** The share that failed in each minute, oldest first. */
       minutes: hour.map((minute) => (minute ? Number((minute.failed / minute.count).toPrecision(2)) : null)),
     };

@@ -100,19 +100,17 @@ describe('is it broken, where, and since when', () => {
     const { first, gateway } = await withTwo(WHOLE, WHOLE);
     const { port } = first.server.address();
     await gateway.send(chat.request());
-    const { shown, rows } = await visit(gateway.adminUrl, { timezoneId: 'UTC' });
+    const { page, shown, rows } = await visit(gateway.adminUrl);
     const states = (...patterns) => rows('#upstreams').toEqual(patterns.map((each) => expect.stringMatching(each)));
     await states(`first up[^]*since ${DATED}`, 'second unknown[^]*has not answered yet');
 
     first.close();
     await gateway.send(chat.request());
     await states(`first failing[^]*since ${DATED} · no connection`, 'second up');
+    const began = /since (.*) ·/.exec(await page.innerText('#findings'))[1];
+    skip(5000);
     for (let index = 0; index < 5; index++) await gateway.send(chat.request());
-    const { since } = (await (await fetch(`${gateway.adminUrl}/status.json`)).json()).upstreams[0];
-    const minute = new Date(since).toISOString().slice(11, 16);
-    await shown('#verdict').toMatch(
-      new RegExp(`^Degraded[^]*first is down\\s+since .* ${minute}:\\d\\d · no connection$`),
-    );
+    await shown('#verdict').toMatch(new RegExp(`^Degraded[^]*first is down\\s+since ${began} · no connection$`));
     await states('first down', 'second up');
 
     await once(first.server.listen(port, '127.0.0.1'), 'listening');
@@ -153,8 +151,9 @@ describe('is it broken, where, and since when', () => {
   });
 
   it('counts every cut, and says what became of each', async () => {
-    const rest = streams(chat.whole([' And the rest of the answer.']));
-    const scripts = [CUT, streams(chat.begun(), chat.overloaded), streams(chat.begun(), HANG), CUT, WHOLE, CUT, rest];
+    const begun = 'The harbour was quiet, and the first boats were lea';
+    const inTwo = [streams(chat.begun([begun]), CLOSE), streams(chat.whole([begun, 'ving.']))];
+    const scripts = [CUT, streams(chat.begun(), chat.overloaded), streams(chat.begun(), HANG), CUT, WHOLE, ...inTwo];
     const gateway = await gatewayTo(await startUpstream(WHOLE, ...scripts));
     const [timed, held, continued] = [
       { 'x-streamward-idle-timeout': '1s' },

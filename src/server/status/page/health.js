@@ -16,15 +16,16 @@ const FINDINGS_SHOWN = 3;
 const TONES = { up: 'good', down: 'bad', failing: 'bad', unknown: 'plain' };
 
 /**
- * A breaker opens only after several failures, and until then a dead upstream must not pass for up.
+ * A breaker opens only after several failures, and until then a dead upstream must not pass for up. Its outage
+ * began with the first of them.
  * @param {StatusReport['upstreams'][number]} upstream
  * @returns {Condition}
  */
-function conditionOf({ state, since, reason, failing, last_failure: last }) {
-  const isDead = last?.is_latest && ['unreachable', 'connect_timeout'].includes(last.reason);
-  const hasOwnVerdict = state === 'down' || (state === 'unknown' && since !== null);
-  if (hasOwnVerdict || !isDead || (since ?? 0) > last.time) return { state, since, reason };
-  return { state: 'failing', since: failing?.since ?? last.time, reason: last.reason };
+function conditionOf({ state, since, reason, all_failed_since: began, last_failure: last }) {
+  if (began === null || last === null) return { state, since, reason };
+  if (state !== 'up' && since !== null) return { state, since: Math.min(since, began), reason };
+  const isDead = ['unreachable', 'connect_timeout'].includes(last.reason) && last.time >= (since ?? 0);
+  return isDead ? { state: 'failing', since: began, reason: last.reason } : { state, since, reason };
 }
 
 /**
