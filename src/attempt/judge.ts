@@ -4,6 +4,7 @@ import { foundFailure, type Failure, type StatedError } from '../core/failure.ts
 import { headerValue, retryAfterOf, type HeaderMap } from '../core/http.ts';
 import { redact } from '../core/secrets.ts';
 import type { Upstream } from '../core/settings.ts';
+import { shortened } from '../json/abridger.ts';
 import { JsonBody } from '../json/body.ts';
 import { hasContent, objectsOf, parseJson, parseObject, type Json, type JsonObject } from '../json/value.ts';
 import { isModelCall, type Call } from '../wires/call.ts';
@@ -51,7 +52,7 @@ export function judgeErrorResponse({ upstream, headers, status = 502 }: Response
   const bare = withoutPadding(body);
   // Some providers frame the error of a stream request as an event, whatever the status.
   const payload = isJsonLead(bare) ? bare : JSON_IN_EVENT.exec(bare)?.[1];
-  const document = payload === undefined ? undefined : parseErrorBody(decodeUtf8(payload));
+  const document = payload === undefined ? undefined : parseErrorBody(decodeUtf8(shortened(payload)));
   const stated = errorIn(document) ?? (document ? stateError(document) : unstated(status));
   // Bedrock names the error only in a header.
   const otherCodes = [stated.otherCodes ?? [], headerValue(headers, 'x-amzn-errortype')?.split(':', 1) ?? []].flat();
@@ -106,7 +107,9 @@ export function judgeWholeBody(
     return whole(hasResult, summariseUsage(scanned.setting('usage')));
   }
 
-  const json = parseObject(decodeUtf8(withoutEndMarker(body)));
+  const bare = withoutEndMarker(body);
+  // Only an answer that becomes events is needed in full.
+  const json = parseObject(decodeUtf8(call.stream ? bare : shortened(bare)));
   if (!json) return judgeNonObject(upstream, body);
   const { generation } = call.wire;
   const summary = generation?.summarise(json);

@@ -1,7 +1,8 @@
 import { Pieces, type ByteString } from '../core/bytes.ts';
 import { MAX_DEPTH } from './outline.ts';
-import { CLOSE_ARRAY, CLOSE_OBJECT, COMMA, OPEN_ARRAY, OPEN_OBJECT, QUOTE, SPACE } from './strings.ts';
+import { CLOSE_ARRAY, CLOSE_OBJECT, COLON, COMMA, OPEN_ARRAY, OPEN_OBJECT, QUOTE, SPACE } from './strings.ts';
 import { Strings, withoutHalfEscape } from './strings.ts';
+import { countOf } from './value.ts';
 
 /** A million tokens of text, which is more than any model writes in one answer. */
 export const WITH_TEXT = 4 * 1024 * 1024;
@@ -12,8 +13,11 @@ export const WITHOUT_TEXT = 64 * 1024;
 const SHORT_STRING = 256;
 /** Ends a string that was cut. No JSON can hold it bare, so cut tool arguments don't read as unfinished ones. */
 const CUT_MARK = '\\u0000';
-/** A value takes about as long to parse as this many bytes. */
+/** A value and a key take about as long to parse as this many bytes. */
 const VALUE_COST = 8;
+const KEY_COST = 32;
+const QUICK_BYTES = 256 * 1024;
+const QUICK_KEYS = 25_000;
 /** A container that has cost less than this is never shortened. */
 const SMALL_CONTAINER = 1024;
 /** Each of the outer levels may spend this much more than the one inside it, so `usage` survives a huge `output`. */
@@ -83,7 +87,7 @@ export class Abridger {
       else if (byte === CLOSE_OBJECT || byte === CLOSE_ARRAY) this.close(byte);
       else if (byte === QUOTE) at = this.readString(chunk, at, 0);
       else if (byte === COMMA && this.isFull()) this.skipTo(this.depth);
-      else this.keep(byte, byte === COMMA ? VALUE_COST : 1);
+      else this.keep(byte, byte === COMMA ? VALUE_COST : byte === COLON ? KEY_COST : 1);
     }
   }
 
@@ -154,6 +158,15 @@ export class Abridger {
     this.openedAt.length = 0;
     this.skipTo(this.level + 1);
   }
+}
+
+/** JSON that is already whole, abridged if it has too many keys to parse quickly. Anything else is given as it is. */
+export function shortened(bytes: ByteString): ByteString {
+  if (bytes.length <= QUICK_BYTES || countOf(':', bytes, QUICK_KEYS) < QUICK_KEYS) return bytes;
+  const values: ByteString[] = [];
+  const abridger = new Abridger(WITH_TEXT, (json) => values.push(json));
+  abridger.push(bytes);
+  return values.length === 1 && !abridger.hasStray && !abridger.isInside ? (values[0] ?? '') : bytes;
 }
 
 const QUOTE_OR_BRACKET = /["[\]{}]/g;

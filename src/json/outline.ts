@@ -1,5 +1,5 @@
 import { BOM, type ByteString } from '../core/bytes.ts';
-import { CLOSE_ARRAY, CLOSE_OBJECT, COMMA, OPEN_ARRAY, OPEN_OBJECT, QUOTE, SPACE, Strings } from './strings.ts';
+import { CLOSE_ARRAY, CLOSE_OBJECT, COLON, COMMA, OPEN_ARRAY, OPEN_OBJECT, QUOTE, SPACE, Strings } from './strings.ts';
 
 /** Where one member of an object, or one element of an array, lies in the scanned bytes. */
 export interface Span {
@@ -22,7 +22,6 @@ export interface Outline {
 /** Far beyond any real request or answer. Parsing costs some fifty bytes of heap for each bracket. */
 export const MAX_DEPTH = 1000;
 
-const COLON = 0x3a;
 /** Bytes outside strings, each of which is looked at. This many take a few milliseconds. */
 const STEPS_PER_TURN = 2 * 1024 * 1024;
 /** Steps inside strings are quicker, and this many count as one. */

@@ -29,9 +29,9 @@ function isUnwieldy(text: string): boolean {
   return !found || found.tooDeep || found.close < 0;
 }
 
-function countOf(mark: string, text: string): number {
+export function countOf(mark: string, text: string, atMost = MAX_DEPTH): number {
   let count = 0;
-  for (let at = text.indexOf(mark); at >= 0 && count < MAX_DEPTH; at = text.indexOf(mark, at + 1)) count++;
+  for (let at = text.indexOf(mark); at >= 0 && count < atMost; at = text.indexOf(mark, at + 1)) count++;
   return count;
 }
 
@@ -63,4 +63,15 @@ export function hasContent(value: Json | undefined, depth = 4): boolean {
   if (value === undefined || value === null || value === '') return false;
   if (typeof value !== 'object' || depth === 0) return true;
   return Object.values(value).some((member) => hasContent(member, depth - 1));
+}
+
+/** Errors and envelopes have a few members. Listing those of a huge object takes long, so it is done once. */
+const FEW_MEMBERS = 256;
+const firstKeys = new WeakMap<JsonObject, string[]>();
+
+/** An object's members, as far as they could matter to one who searches it for an error. */
+export function firstMembers(object: JsonObject): [string, Json | undefined][] {
+  let keys = firstKeys.get(object) ?? Object.keys(object);
+  if (keys.length > FEW_MEMBERS) firstKeys.set(object, (keys = keys.slice(0, FEW_MEMBERS)));
+  return keys.map((key) => [key, object[key]]);
 }

@@ -1,7 +1,16 @@
 // Finds an error in a JSON document, in any provider's shape.
 import type { ByteString } from '../core/bytes.ts';
 import type { StatedError } from '../core/failure.ts';
-import { asObject, asText, hasContent, objectsOf, parseJson, type Json, type JsonObject } from '../json/value.ts';
+import {
+  asObject,
+  asText,
+  firstMembers,
+  hasContent,
+  objectsOf,
+  parseJson,
+  type Json,
+  type JsonObject,
+} from '../json/value.ts';
 import { waitInMembers } from './waits.ts';
 
 /** The HTTP status behind an error's code or type, for errors that arrive inside a 200. */
@@ -167,13 +176,14 @@ function detailedCodes({ details, metadata, innererror }: JsonObject): Json[] {
 }
 
 function membersOf(object: JsonObject): Members {
-  return new Map(Object.entries(object).map(([key, value]) => [key.toLowerCase().replaceAll('_', ''), value]));
+  return new Map(firstMembers(object).map(([key, value]) => [key.toLowerCase().replaceAll('_', ''), value]));
 }
 
 /** Relays write an absent error as `""`, `{}`, `false` or an object of zero values. */
 function saysSomething(value: Json | undefined, depth = 3): boolean {
   if (typeof value !== 'object' || value === null) return value === true || isBadNews(value);
-  return depth === 0 || Object.values(value).some((member) => saysSomething(member, depth - 1));
+  const members = Array.isArray(value) ? value : firstMembers(value).map(([, member]) => member);
+  return depth === 0 || members.some((member) => saysSomething(member, depth - 1));
 }
 
 function isBadNews(value: Json | undefined): boolean {

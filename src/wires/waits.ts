@@ -1,6 +1,6 @@
 // How long an error's body says to wait, in milliseconds.
 import { parseDuration } from '../core/duration.ts';
-import { asObject, type Json } from '../json/value.ts';
+import { asObject, firstMembers, type Json } from '../json/value.ts';
 
 const seconds = (value: string): number => parseDuration(value, 's');
 
@@ -34,7 +34,7 @@ const SEARCHED_CHARS = 4096;
 export function waitInMembers(value: Json | undefined, depth = 0): number | undefined {
   if (depth === MAX_DEPTH) return undefined;
   if (Array.isArray(value)) return longest(value.slice(0, 16).map((item) => waitInMembers(item, depth + 1)));
-  const waits = Object.entries(asObject(value) ?? {}).map(([key, member]) => {
+  const waits = firstMembers(asObject(value) ?? {}).map(([key, member]) => {
     if (HOLDERS.has(key)) return waitInMembers(member, depth + 1);
     const isScalar = typeof member === 'string' || typeof member === 'number';
     return isScalar ? READERS.get(key.toLowerCase().replace(/[_-]/g, ''))?.(String(member).slice(0, 64)) : undefined;

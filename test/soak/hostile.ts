@@ -259,14 +259,13 @@ export async function hostile({ latest }) {
   return report.join('');
 }
 
-const LONGEST_TURN = 100;
 const SIZES = {
   '512 MiB settings': { size: 7.5 * MIB, limits: LIMITS, flags: AS_IN_A_CONTAINER, cap: CAP },
   defaults: { size: 48 * MIB, limits: {}, flags: [], cap: Infinity },
 };
 
 /** Sends a shape's request, and counts the bytes of the answer without keeping them. */
-async function lengthOfAnswer({ url }, { request = chat.request(), rawRequest }) {
+async function lengthOfAnswer({ url }, { request = chat.request(), rawRequest }, serve = 'shape') {
   if (rawRequest) {
     const socket = net.connect(new URL(url).port, '127.0.0.1');
     const head = 'host: a\r\nx-serve: shape\r\nconnection: close\r\ntransfer-encoding: chunked';
@@ -275,7 +274,7 @@ async function lengthOfAnswer({ url }, { request = chat.request(), rawRequest })
     return undefined;
   }
   const { path, body, headers } = request;
-  const sent = http.request(url, { path, method: 'POST', agent: false, headers: { ...headers, 'x-serve': 'shape' } });
+  const sent = http.request(url, { path, method: 'POST', agent: false, headers: { ...headers, 'x-serve': serve } });
   sent.on('error', () => {}).end(Buffer.isBuffer(body) ? body : JSON.stringify(body));
   const [response] = await once(sent, 'response');
   let length = 0;
@@ -320,7 +319,7 @@ async function measure(upstream, shape, { limits, flags }) {
 }
 
 /** How long each shape of input holds up a neighbour. `only` picks shapes by a pattern. */
-export async function neighbours({ latest, only = '', sizes }) {
+export async function neighbours({ latest, longestTurn, only = '', sizes }) {
   const upstream = await startBenchUpstream();
   upstream.serve = (response, request) => SERVE[request.headers['x-serve']](response);
   const failures = [];
@@ -331,10 +330,46 @@ export async function neighbours({ latest, only = '', sizes }) {
       const { gap, turn, peak, outcome, isRight } = await unlessHung(measure(upstream, shape, subject), name);
       const figures = `${gap.toFixed(0)} ms, ${turn.toFixed(0)} ms, ${(peak / MIB).toFixed(0)} MiB`;
       console.log(`  ${name}: ${figures}; ${outcome}`);
-      if (!isRight || gap > latest || turn > LONGEST_TURN || peak > cap) failures.push(`${name} (${settings})`);
+      if (!isRight || gap > latest || turn > longestTurn || peak > cap) failures.push(`${name} (${settings})`);
     }
   }
   upstream.close();
   assert.deepEqual(failures, []);
-  return `no turn took ${LONGEST_TURN} ms`;
+  return `no turn took ${longestTurn} ms`;
+}
+
+/** Memory after a peak of streams, uploads and long events, once the gateway has had nothing to do for a while. */
+export async function recovery() {
+  const upstream = await startBenchUpstream();
+  const full = gate();
+  const long = SHAPES['one event of text'](4 * MIB).body;
+  upstream.serve = (response, { headers }) =>
+    streams(full, headers['x-serve'] === 'long' ? long : chat.whole())(response);
+  const gateway = await startSubject({ upstreams: [{ url: upstream.origin }] });
+  const before = await gateway.memory();
+  const load = Promise.all([
+    times(1000, () => outcomeOf(gateway, 'short')),
+    times(16, () => outcomeOf(gateway, 'short', LARGE)),
+    times(16, () => lengthOfAnswer(gateway, {}, 'long')),
+  ]);
+  await settlesAt(1032, () => gateway.metric('streamward_active_streams'), 'streams');
+  full.open();
+  await load;
+  const peak = await gateway.peakMemory();
+  const quietFrom = performance.now();
+  const isBack = async () => {
+    const m = await gateway.memory();
+    globalThis.last = m;
+    return m < before + (peak - before) / 4;
+  };
+  const tr = setInterval(
+    () => console.log('rss', (before / MIB) | 0, (peak / MIB) | 0, (globalThis.last / MIB) | 0),
+    10000,
+  );
+  await settlesAt(true, isBack, 'three quarters of the growth given back').finally(() => clearInterval(tr));
+  const seconds = ((performance.now() - quietFrom) / 1000).toFixed(0);
+  const [idle, most, after] = [before, peak, await gateway.memory()].map((bytes) => (bytes / MIB).toFixed(0));
+  upstream.close();
+  assert.equal(await gateway.stop(), 0);
+  return `${idle} MiB at the start, ${most} at the peak, ${after} after ${seconds} s of quiet`;
 }
