@@ -65,7 +65,9 @@ async function serve(sources: Sources, onListening?: (gateway: Gateway) => void)
   const { loadSettings } = await import('./config/load.ts');
   const settings = await loadSettings(sources);
   const { startGateway, tuneCollector } = await import('./gateway.ts');
+  const { returnFreedMemory } = await import('./server/memory.ts');
   tuneCollector();
+  returnFreedMemory();
 
   // Handlers are in place before the port opens, and a signal that comes early waits for it.
   const starting = startGateway(settings);

@@ -2,6 +2,7 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { ConfigError } from './config/problem.ts';
 import { startProxy, tuneCollector } from './gateway.ts';
+import { returnFreedMemory } from './server/memory.ts';
 import type { Proxy } from './server/proxy.ts';
 import { readWorkerMetrics } from './telemetry/process-metrics.ts';
 import type { Primary } from './workers/calls.ts';
@@ -13,6 +14,7 @@ import { readVitals } from './workers/vitals.ts';
 // A terminal signals every process of the group, and it is for the primary to say when to stop.
 for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP']) process.on(signal, () => {});
 tuneCollector();
+returnFreedMemory();
 
 let proxy: Proxy;
 

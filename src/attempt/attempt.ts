@@ -108,7 +108,7 @@ export class Attempt {
   }
 
   get deadline(): number {
-    return this.rendered === '' ? Math.min(this.body.holdUntil, this.clocks.deadline) : 0;
+    return this.rendered === '' ? Math.min(this.body.holdUntil, this.clocks.deadline) : this.clocks.lastByteAt;
   }
 
   get heldBytes(): number {
@@ -365,6 +365,7 @@ export class Attempt {
   }
 
   private readRendered(now: number): void {
+    this.clocks.lastByteAt = now;
     this.readEvents(this.rendered.slice(0, RENDERED_PER_TURN), now);
     this.rendered = this.verdict ? '' : this.rendered.slice(RENDERED_PER_TURN);
     if (this.rendered !== '') return;

@@ -67,6 +67,8 @@ export function withoutEndMarker(bytes: ByteString): ByteString {
 const HOLD_BYTES = 1024 * 1024;
 /** Enough of an unexpected page to say what it was. */
 const PAGE_BYTES = 4096;
+/** White space before a body tells nothing of it, and would all have to be read in one step if events followed. */
+const PADDING_BYTES = 32 * 1024;
 /** JSON on other paths may be a stream, and is held only for as long as an error takes to arrive. */
 const OTHER_JSON_HOLD = 500;
 
@@ -99,6 +101,7 @@ export class UpstreamBody {
 
   get isTooLongToHold(): boolean {
     const { kind } = this;
+    if (this.isBlank) return this.held.length > PADDING_BYTES;
     // JSON can't be relayed to a client that asked for events, so it is held for as long as one event would be.
     const answerCap = needsEvents(this.call) ? this.settings.limits.event : HOLD_BYTES;
     return this.held.length > (kind === 'page' ? PAGE_BYTES : kind === 'error' ? HOLD_BYTES : answerCap);
@@ -109,7 +112,8 @@ export class UpstreamBody {
     this.held.add(bytes);
     if (this.kind === 'unknown') {
       this.lead = leadOf(this.lead + bytes);
-      const kind = kindByLead(this.call, this.lead);
+      let kind = kindByLead(this.call, this.lead);
+      if (kind === 'unknown' && this.call.stream && this.held.length > PADDING_BYTES) kind = 'events';
       this.kind = kind === 'events' && !takesEvents ? 'page' : kind;
     }
     const waitsAnyLength = this.kind === 'error' || (needsEvents(this.call) && this.kind !== 'page');

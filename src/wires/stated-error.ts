@@ -52,6 +52,8 @@ const FAILED = /^(?:error|fail(?:ed|ure)?)$/i;
 const NAMES_AN_ERROR = /error|exception/i;
 const NO_REASON = 'the upstream gave no reason';
 const MAX_WRAPPINGS = 3;
+/** An error is searched and copied several times. */
+const MAX_MESSAGE = 64 * 1024;
 
 const SEQUENCE_NUMBER = /("sequence_number"\s*:\s*)(\d+)/g;
 
@@ -86,13 +88,14 @@ export function stateError(value: Json | undefined, document = asObject(value), 
     .map(asErrorStatus)
     .find(Boolean);
   const byWords = BEGINS_AS_LIMIT.test(asText(message) ?? '') ? 429 : undefined;
+  const words = asText(message) ?? otherwise;
   const status = numeric ?? statusByName(code) ?? statusByName(type) ?? byWords;
   return {
     type,
     code,
-    message: asText(message) ?? otherwise,
+    message: words.slice(0, MAX_MESSAGE),
     status: status ?? 502,
-    fields: fieldsOf(innermost, document),
+    fields: words.length > MAX_MESSAGE ? undefined : fieldsOf(innermost, document),
     otherCodes: [...find([...CODES, 'type']), ...detailedCodes(innermost)].filter(isBadNews).map(String),
     namesNoStatus: status === undefined,
     waitMs: waitInMembers(document),

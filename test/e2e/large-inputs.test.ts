@@ -128,3 +128,10 @@ describe('a JSON answer to a stream request', () => {
     expect((await gateway.send(chat.request())).json().error.message).toContain('over 4096 parts');
   });
 });
+
+test('a long JSON response to a stream request ends, though its events repeat its text four times', async () => {
+  const answer = response([{ type: 'message', content: [{ type: 'output_text', text: 'a'.repeat(3 * MIB) }] }]);
+  const gateway = await gatewayTo(await startUpstream(answers(200, answer)));
+  const { text, finished } = responses.read((await gateway.send(responses.request())).text);
+  expect([text.length, finished]).toEqual([3 * MIB, true]);
+});

@@ -27,7 +27,7 @@ export async function startSubject(config, nodeFlags = []) {
   const args = ['--expose-gc', '--import', PROBE, ...nodeFlags, join(ROOT, 'dist/main.js'), '--config', file];
   const child = spawn(process.execPath, args, { stdio: ['ignore', 'pipe', 'inherit', 'ipc'] });
   const exited = once(child, 'exit');
-  process.once('exit', () => {
+  process.setMaxListeners(0).once('exit', () => {
     child.kill('SIGKILL');
     rmSync(folder, { recursive: true });
   });
