@@ -5,30 +5,32 @@ import { redact } from '../core/secrets.ts';
 import { openAiError } from '../wires/error-bodies.ts';
 
 const DATA = 'data: ';
-const EVENT_START = Buffer.from(DATA);
-const EVENT_END = Buffer.from('\n\n');
+const DELTA = /^\{"type":"response\.[\w.]+\.delta"/;
 const ERROR_KEY = Buffer.from('"error"');
-const LF = 0x0a;
-const CR = 0x0d;
 const OPEN_BRACE = 0x7b;
 
 export const KEEPALIVE = Buffer.from('{"type":"keepalive"}');
 
 /** `messagesIn` gives back exactly the same bytes, whatever line ends they hold. */
-export function asEvent(message: Buffer): Buffer {
-  const hasLines = message.includes(LF) || message.includes(CR);
-  const data = hasLines ? Buffer.from(message.toString('latin1').replace(/[\r\n]/g, `$&${DATA}`), 'latin1') : message;
-  return Buffer.concat([EVENT_START, data, EVENT_END]);
+export function asEvent(message: ByteString): ByteString {
+  const hasLines = message.includes('\n') || message.includes('\r');
+  return `${DATA}${hasLines ? message.replace(/[\r\n]/g, `$&${DATA}`) : message}\n\n`;
 }
 
 /** The data of each event. Those of our own making have a name before it. */
-export function messagesIn(events: ByteString): Buffer[] {
-  const messages: Buffer[] = [];
+export function messagesIn(events: ByteString): ByteString[] {
+  const messages: ByteString[] = [];
   for (let start = 0, end; (end = events.indexOf('\n\n', start)) >= 0; start = end + 2) {
     const data = events.slice(events.indexOf(DATA, start) + DATA.length, end);
-    messages.push(Buffer.from(data.includes(DATA) ? data.replace(/(?<=[\r\n])data: /g, '') : data, 'latin1'));
+    const hasLines = data.includes('\n') || data.includes('\r');
+    messages.push(hasLines ? data.replace(/(?<=[\r\n])data: /g, '') : data);
   }
   return messages;
+}
+
+/** A delta never finishes a response, so the message after it is known to belong to the same one. */
+export function isDelta(message: ByteString): boolean {
+  return DELTA.test(message);
 }
 
 /** Codex takes an error message only if it has a `status`, and then acts as it would on that HTTP response. */

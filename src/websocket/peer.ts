@@ -1,5 +1,6 @@
 import type { Socket } from 'node:net';
 import { Receiver, Sender } from 'ws';
+import type { ByteString } from '../core/bytes.ts';
 import { gatewayError, overloaded, type ApiError } from '../core/errors.ts';
 import { Account, type Ledger } from '../core/ledger.ts';
 import { atEndOfTick } from '../upstream/end-of-tick.ts';
@@ -10,6 +11,7 @@ export const BINARY = 0x2;
 const CLOSE = 0x8;
 export const PING = 0x9;
 export const PONG = 0xa;
+const FIN = 0x80;
 
 /** How much may wait in a socket before the other side is paused. */
 const HIGH_WATER = 64 * 1024;
@@ -82,16 +84,22 @@ export class Peer {
 
   /** All the frames of one read leave in one write, in the same tick. */
   send(opcode: number, data: Buffer): void {
-    if (!this.isWriting) return;
-    if (this.pending.length === 0) atEndOfTick(this);
-    this.pending.push(...Sender.frame(data, { fin: true, opcode, mask: !this.options.isClient }));
+    for (const part of Sender.frame(data, { fin: true, opcode, mask: !this.options.isClient })) this.queue(part);
+  }
+
+  /** For a client, whose frames need no mask. One Buffer for them all costs far less than two for each. */
+  sendTexts(messages: readonly ByteString[]): void {
+    let frames = '';
+    for (const message of messages) frames += textHeader(message.length) + message;
+    if (frames !== '') this.queue(Buffer.from(frames, 'latin1'));
   }
 
   flush(): void {
     const { socket, pending } = this;
     if (pending.length === 0) return;
     this.pending = [];
-    if (!socket.writable || socket.write(Buffer.concat(pending)) || socket.writableLength <= HIGH_WATER) return;
+    const bytes = (pending.length === 1 && pending[0]) || Buffer.concat(pending);
+    if (!socket.writable || socket.write(bytes) || socket.writableLength <= HIGH_WATER) return;
     this.account.hold(this.unfinished + socket.writableLength);
     if (this.blocked) return;
     this.setBlocked(true);
@@ -117,6 +125,10 @@ export class Peer {
     // Input is still read and thrown away: left unread, it would make a reset that loses our last frames.
     socket.end(() => socket.setTimeout(CLOSE_WAIT)).resume();
     this.runTimeout(true);
+  }
+
+  private queue(bytes: Buffer): void {
+    if (this.isWriting && this.pending.push(bytes) === 1) atEndOfTick(this);
   }
 
   private read(chunk: Buffer): void {
@@ -200,6 +212,15 @@ export class Peer {
     this.unfinished = 0;
     clearTimeout(this.unfinishedTimer);
   }
+}
+
+/** RFC 6455, section 5.2. */
+function textHeader(length: number): ByteString {
+  const first = FIN | TEXT;
+  if (length < 126) return String.fromCharCode(first, length);
+  const low = String.fromCharCode((length >> 8) & 0xff, length & 0xff);
+  if (length <= 0xffff) return String.fromCharCode(first, 126) + low;
+  return String.fromCharCode(first, 127, 0, 0, 0, 0, length >>> 24, (length >> 16) & 0xff) + low;
 }
 
 /** Every error is followed by `close`. */

@@ -196,11 +196,18 @@ export class ResponsesConnection extends Connection {
   // From the upstream.
 
   protected fromUpstream(opcode: number, data: Buffer): void {
-    if (opcode !== TEXT) return this.passDown(opcode, data);
+    if (opcode !== TEXT) {
+      this.flushTurns();
+      return this.passDown(opcode, data);
+    }
     const lane = this.laneOf(data);
     const turn = this.running.get(lane)?.turn ?? this.successorFor(data, lane);
-    if (turn?.call) turn.receive(data, turn.call);
+    if (turn?.call) turn.receive(data.toString('latin1'));
     else this.passDown(opcode, data);
+  }
+
+  private flushTurns(): void {
+    for (const { turn } of this.running.values()) turn.flush();
   }
 
   private laneOf(data: Buffer): Lane {
@@ -222,16 +229,14 @@ export class ResponsesConnection extends Connection {
   protected clientEnded(closing: Closing): void {
     const { error } = closing;
     if (!error) return this.end(closing, closing, ({ relay }) => relay.clientGone());
-    if (this.running.size === 0) {
-      const call = turnCall(this.upgrade.path);
-      const account = new Account(this.services.ledger);
-      const unread = { type: undefined, lane: undefined, call, size: 0, account, arrivedAt: performance.now() };
-      this.refuse({ kind: 'turn', ...unread }, error, 'rejected');
-    }
+    // With no response to carry the error, the message that broke a limit is refused as an empty one.
+    const unread = (): ClientMessage => readMessage(TEXT, Buffer.alloc(0), this.upgrade.path, this.services);
+    if (this.running.size === 0) this.refuse(unread(), error, 'rejected');
     this.fail(closing);
   }
 
   protected upstreamEnded(closing: Closing): void {
+    this.flushTurns();
     const isTooLarge = closing.error?.code === 'upstream_event_too_large';
     if (isTooLarge) return this.stopAll(foundFailure('too_large', 'a message exceeds limits.event'), closing);
     const lost = foundFailure('unreachable', `the upstream ended the connection (${describeClosing(closing)})`);

@@ -1,7 +1,7 @@
 import type { Attempt } from '../attempt/attempt.ts';
 import type { Outgoing } from '../attempt/outgoing.ts';
 import type { Whole } from '../attempt/judge.ts';
-import type { ByteString } from '../core/bytes.ts';
+import { decodeUtf8, type ByteString } from '../core/bytes.ts';
 import { gatewayError, withRequestId, type ApiError } from '../core/errors.ts';
 import { foundFailure, type Failure } from '../core/failure.ts';
 import type { Observer, Phase } from '../core/observer.ts';
@@ -9,9 +9,10 @@ import type { CutReport } from '../core/record.ts';
 import type { ExchangePlan, ExchangeSink } from '../exchange/exchange.ts';
 import { parseObject, type JsonObject } from '../json/value.ts';
 import type { Carrier, UpstreamCall } from '../relay/relay.ts';
+import { atEndOfTick } from '../upstream/end-of-tick.ts';
 import type { AttemptHandle, Incoming } from '../upstream/transport.ts';
 import { endingFor, inBandError } from '../wires/clients.ts';
-import { asEvent, errorMessage, KEEPALIVE, messagesIn } from './frames.ts';
+import { asEvent, errorMessage, isDelta, KEEPALIVE, messagesIn } from './frames.ts';
 import { ignore, TEXT, type Peer } from './peer.ts';
 
 /** The connection pauses and closes the upstream, for all of its turns at once. */
@@ -37,11 +38,16 @@ export class Turn implements Carrier, ExchangeSink {
   /** Set if the turn has failed, and the connection can't be used after it. */
   fatal: Failure | undefined;
   private readonly parts: TurnParts;
+  private unread: ByteString = '';
   /** The last message that the client was sent after the upstream's error. */
   private lastOfError: JsonObject | undefined;
 
   constructor(parts: TurnParts) {
     this.parts = parts;
+  }
+
+  private get hasEnded(): boolean {
+    return this.phase === 'ended';
   }
 
   // The upstream's side.
@@ -54,10 +60,21 @@ export class Turn implements Carrier, ExchangeSink {
     return SHARED;
   }
 
-  receive(message: Buffer, call: UpstreamCall): void {
-    call.data(asEvent(message));
+  /** The deltas of one read are judged together, as they are over HTTP. */
+  receive(message: ByteString): void {
+    const isFirst = this.unread === '';
+    this.unread += asEvent(message);
+    if (!isDelta(message)) this.flush();
+    else if (isFirst) atEndOfTick(this);
+  }
+
+  flush(): void {
+    const { call, unread } = this;
+    this.unread = '';
+    if (!call || unread === '' || this.hasEnded) return;
+    call.data(Buffer.from(unread, 'latin1'));
     const { answer } = call.attempt;
-    if (!answer || this.phase === 'ended') return;
+    if (!answer || this.hasEnded) return;
     // No body ends on a connection: a response is over at its finish or its error.
     if (answer.error || answer.reader.closing) call.bodyEnded();
     // No other attempt can replace this one, and steering needs the response's id, so the preamble does not wait.
@@ -69,7 +86,7 @@ export class Turn implements Carrier, ExchangeSink {
   /** Other clients get the connection's pings, which Codex does not count as life. */
   get heartbeatDue(): number {
     const { preferences, settings } = this.parts.plan;
-    const beats = preferences.quirks.ignoresComments && this.phase !== 'ended';
+    const beats = preferences.quirks.ignoresComments && !this.hasEnded;
     return beats ? this.lastWriteAt + settings.heartbeat : Infinity;
   }
 
@@ -136,13 +153,14 @@ export class Turn implements Carrier, ExchangeSink {
   }
 
   private write(events: ByteString, now: number): void {
-    const hasFailed = this.call?.attempt.answer?.error !== undefined;
-    for (const message of messagesIn(events)) {
-      if (hasFailed) this.lastOfError = parseObject(message.toString());
+    if (events === '') return;
+    const messages = messagesIn(events);
+    if (this.call?.attempt.answer?.error) {
+      this.lastOfError = parseObject(decodeUtf8(messages.at(-1) ?? ''));
       // A client has no later event to read, as it has on HTTP, so a finish that is no success must not reach it.
-      if (FINISHES.includes(this.lastOfError?.type)) continue;
-      this.lastWriteAt = now;
-      this.parts.client.send(TEXT, message);
+      if (FINISHES.includes(this.lastOfError?.type)) messages.pop();
     }
+    this.lastWriteAt = now;
+    this.parts.client.sendTexts(messages);
   }
 }

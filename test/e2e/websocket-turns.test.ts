@@ -4,7 +4,7 @@ import { ResponsesWS } from 'openai/resources/responses/ws';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { SCRIPTS, TEXT } from '../support/scripts.ts';
 import { steadyTime, until } from '../support/time.ts';
-import { gate } from '../support/upstream.ts';
+import { gate, streams } from '../support/upstream.ts';
 import { KEY, keyed, SECRET, startImpatientHop, startPair, WITH_KEY } from '../support/websocket-gateway.ts';
 import { ANSWER, closes, create, DROP, messagesOf, RESET, sends } from '../support/websocket.ts';
 
@@ -126,6 +126,43 @@ describe('a turn', () => {
     expect((await client.received(spaced.length)).texts).toEqual(spaced);
     expect(upstream.links[0].texts).toEqual([request]);
     expect((await gateway.record()).outcome).toBe('complete');
+  });
+
+  test('that is cut in the same read as its last deltas gives the client all of them first', async () => {
+    const deltas = messagesOf([0, 1, 60_000, 70_000, 1, 1].map((size) => SCRIPTS.responses.delta('x'.repeat(size))));
+    const atOnce = ({ ws, socket }) => {
+      socket.cork();
+      for (const message of [...BEGUN, ...deltas]) ws.send(message);
+      ws.close(1000);
+      socket.uncork();
+    };
+    const { gateway, open } = await startPair([atOnce]);
+    const client = await open();
+    await client.send(create());
+    expect([(await client.closed).code, client.texts.slice(0, -1)]).toEqual([1011, [...BEGUN, ...deltas]]);
+    expect(client.events.at(-1).error).toMatchObject({ code: 'upstream_disconnect', advice: expect.any(String) });
+    expect(gateway.records).toMatchObject([{ outcome: 'truncated', chars: expect.toSatisfy((n) => n > 130_000) }]);
+  });
+
+  test.each([
+    ['stops inside a tool call', [{ type: 'response.function_call_arguments.delta', delta: '{"a":' }], 'completed'],
+    ['was aborted', BEGUN.slice(FIRST_DELTA), 'incomplete'],
+  ])('that %s is no success, as it is none over HTTP', async (_name, output, status) => {
+    const call = { type: 'function_call', id: 'fc_1', call_id: 'c', name: 'f', arguments: '{"a":' };
+    const added = { type: 'response.output_item.added', output_index: 0, item: { ...call, arguments: '' } };
+    const details = status === 'completed' ? { output: [call] } : { incomplete_details: { reason: 'abort' } };
+    const finish = { type: `response.${status}`, response: { id: 'resp_1', status, output: [], ...details } };
+    const events = [JSON.parse(CREATED), ...(status === 'completed' ? [added] : []), ...output, finish];
+    const messages = events.map((event) => (typeof event === 'string' ? event : JSON.stringify(event)));
+    const { upstream, gateway } = await startPair([sends(messages)]);
+    upstream.server.on('request', (_request, response) =>
+      streams(messages.map((data) => `data: ${data}\n\n`))(response),
+    );
+    await gateway.send(SCRIPTS.responses.request());
+    await expect((await sdk(gateway.url)())()).rejects.toThrow();
+    const [overHttp, turn] = [await gateway.record(0), await gateway.record(1)];
+    expect(overHttp.outcome).not.toBe('complete');
+    expect([turn.outcome, turn.attempts[0].cause]).toEqual([overHttp.outcome, overHttp.attempts[0].cause]);
   });
 
   test('shows its preamble at once, and Codex gets keepalive messages where others get only pings', async () => {
