@@ -32,7 +32,7 @@ const PATH = [dirname(process.execPath), '/usr/bin', '/bin'].join(delimiter);
 const running = new Set<() => unknown>();
 process.on('exit', () => running.forEach((kill) => kill()));
 
-const jsonLines = (output: string) =>
+export const jsonLines = (output: string) =>
   output
     .split('\n')
     .filter((line) => line.startsWith('{') && line.endsWith('}'))
@@ -102,7 +102,7 @@ async function startUpstream({ agent: { wire, shell }, fault }: Cell) {
   };
 }
 
-async function startGateway(upstream: string, flags: string[]) {
+export async function startGateway(upstream: string, flags: string[]) {
   const address = `127.0.0.1:${await freePort()}`;
   const [node, main] = COMMAND;
   const args = [main, '--upstream', upstream, '--listen', address, '--admin', 'off', ...flags];
@@ -123,7 +123,7 @@ async function startGateway(upstream: string, flags: string[]) {
   };
 }
 
-async function runAgent({ agent, fault }: Cell, url: string, folder: string, cwd: string) {
+export async function runAgent({ agent, fault }: Cell, url: string, folder: string, cwd: string) {
   const { args, env, files = {} } = agent.setUp(url);
   const [HOME, TMPDIR] = [join(folder, 'home'), join(folder, 'tmp')];
   for (const path of [HOME, TMPDIR]) await mkdir(path);
