@@ -111,12 +111,17 @@ export async function follow(
 
 /** `fetch` would hide compression, and has timeouts of its own that could be taken for the path's. */
 function send(target: Target, sample: SampleRequest, signal: AbortSignal): Promise<LoneResponse> {
+  const { url, headers } = addressed(target, sample);
+  return postAlone(url, headers, JSON.stringify(sample.body), signal);
+}
+
+export function addressed(target: Target, sample: SampleRequest): { url: URL; headers: HeaderMap } {
   const [path = '', query = ''] = sample.path.split('?');
   const url = new URL(target.base);
   url.pathname = joinPath(url.pathname.replace(/\/$/, ''), path);
   url.search = [url.search.slice(1), query].filter(Boolean).join('&');
   const own = { 'user-agent': 'streamward-doctor', authorization: target.login && `Basic ${target.login}` };
-  return postAlone(url, { ...own, ...sample.headers, ...target.headers }, JSON.stringify(sample.body), signal);
+  return { url, headers: { ...own, ...sample.headers, ...target.headers } };
 }
 
 function decompressed(body: Readable, encoding: string | undefined): Readable {

@@ -31,9 +31,12 @@ export function openPool(upstream: Upstream): Pool {
 
   const options = { ...OPTIONS, ...proxies, connectTimeout: timeout };
   const [reusing, singleUse] = [new EnvHttpProxyAgent(options), new EnvHttpProxyAgent(options)];
+  // A proxy drops the upgrade from a plain HTTP request that it forwards, so a WebSocket always uses CONNECT.
+  const upgrading = new EnvHttpProxyAgent({ ...options, proxyTunnel: true });
   return {
-    send: (request, attempt) => void (request.reset ? singleUse : reusing).dispatch(request, attempt),
-    destroy: () => Promise.all([reusing.destroy(), singleUse.destroy()]),
+    send: (request, attempt) =>
+      void (request.upgrade ? upgrading : request.reset ? singleUse : reusing).dispatch(request, attempt),
+    destroy: () => Promise.all([reusing, singleUse, upgrading].map((agent) => agent.destroy())),
   };
 }
 

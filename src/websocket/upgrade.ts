@@ -8,12 +8,14 @@ import { gatewayError, overloaded, type ApiError } from '../core/errors.ts';
 import { plainRecord } from '../core/record.ts';
 import type { Upstream } from '../core/settings.ts';
 import { preferencesOf, type Preferences } from '../exchange/preferences.ts';
+import { PROBE_HEADER } from '../probe/streams.ts';
 import { mayGetUnlabelled, speaks, spread } from '../routing/order.ts';
 import { Route } from '../routing/route.ts';
 import type { Call } from '../wires/call.ts';
 import { pathProblem, splitTarget } from '../wires/paths.ts';
 import { Handshake } from './handshake.ts';
 import { destroy, ignore } from './peer.ts';
+import { answerProbe } from './probe.ts';
 import { identifyUpgrade, keepProtocols, liftProtocols, modelProblem } from './request.ts';
 
 /** Takes an upgrade from the server. Until an upstream accepts it, it is a request like any other. */
@@ -68,15 +70,9 @@ async function admitUpgrade(
   if (traffic.load > settings.limits.streams) return overloaded('limits.streams');
   const preferences = preferencesOf(headers);
   if ('refusal' in preferences) return preferences.refusal;
-  if (isResponses && needsHttp(setup, caller, preferences)) {
-    return unsupported('hold and continue may ask again, which only HTTP allows');
-  }
-
-  // A Responses connection needs no entry in `paths`: its turns are checked one by one.
-  const eligible = eligibleUpstreams(setup.upstreams, isResponses ? { ...call, kind: 'stored' } : call, caller);
-  if (!Array.isArray(eligible)) return eligible;
-  const upstreams = takingUpgrades(eligible, call, caller, request.id);
-  if (upstreams.length === 0) return unsupported('no upstream for this request has the websocket setting');
+  const upstreams = upstreamsFor(request, caller, preferences);
+  const isProbe = headers[PROBE_HEADER] !== undefined;
+  if ('code' in upstreams && !isProbe) return upstreams;
 
   if (client) {
     // An idle Responses connection is no stream, but with no bound one client could fill `limits.streams`.
@@ -88,6 +84,9 @@ async function admitUpgrade(
     if (request.settled) return lease.release();
     request.lease = lease;
   }
+
+  if (isProbe || 'code' in upstreams)
+    return answerProbe(request, response, 'code' in upstreams ? upstreams : undefined);
 
   const route = new Route(
     { upstreams, bound: false, model: undefined, endpoint: undefined, repeatable: true },
@@ -120,6 +119,22 @@ function checkOrigin({ setup, message: { headers }, ownHeaders }: ClientRequest)
   // Python's websocket-client names the server itself.
   if (isListed || URL.parse(origin)?.host === host) return undefined;
   return gatewayError('origin_not_allowed', 'this origin is not listed in the cors setting (--cors)');
+}
+
+function upstreamsFor(
+  { call, setup, id }: ClientRequest,
+  caller: Caller,
+  preferences: Preferences,
+): readonly Upstream[] | ApiError {
+  const isResponses = call.wire.name === 'responses';
+  if (isResponses && needsHttp(setup, caller, preferences)) {
+    return unsupported('hold and continue may ask again, which only HTTP allows');
+  }
+  // A Responses connection needs no entry in `paths`: its turns are checked one by one.
+  const eligible = eligibleUpstreams(setup.upstreams, isResponses ? { ...call, kind: 'stored' } : call, caller);
+  if (!Array.isArray(eligible)) return eligible;
+  const taking = takingUpgrades(eligible, call, caller, id);
+  return taking.length > 0 ? taking : unsupported('no upstream for this request has the websocket setting');
 }
 
 function needsHttp({ settings }: Setup, { client }: Caller, preferences: Preferences): boolean {

@@ -124,7 +124,7 @@ test('against a gateway, the doctor passes a sound path and names the flaw of ea
     { pause: 'limited', duration: 'limited' },
   ]);
   for (const { ok, runs } of [...sound, queued]) {
-    expect(runs[0].checks.map(({ status }) => status)).toEqual([...Array(9).fill('pass'), 'info']);
+    expect(runs[0].checks.map(({ status }) => status)).toEqual([...Array(10).fill('pass'), 'info']);
     expect(ok).toBe(true);
   }
   expect(garbled.runs.map(causesIn)).toEqual([{ multibyte: 'garbled' }, {}]);

@@ -155,8 +155,9 @@ describe('a turn', () => {
     const events = [JSON.parse(CREATED), ...(status === 'completed' ? [added] : []), ...output, finish];
     const messages = events.map((event) => (typeof event === 'string' ? event : JSON.stringify(event)));
     const { upstream, gateway } = await startPair([sends(messages)]);
-    upstream.server.on('request', (_request, response) =>
-      streams(messages.map((data) => `data: ${data}\n\n`))(response),
+    upstream.server.on(
+      'request',
+      (_request, response) => void streams(messages.map((data) => `data: ${data}\n\n`))(response),
     );
     await gateway.send(SCRIPTS.responses.request());
     await expect((await sdk(gateway.url)())()).rejects.toThrow();

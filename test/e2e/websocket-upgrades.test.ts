@@ -5,9 +5,10 @@ import https from 'node:https';
 import net from 'node:net';
 import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
-import { describe, expect, onTestFinished, test } from 'vitest';
+import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { gatewayTo, open as openHttp, startTestGateway } from '../support/gateway.ts';
 import { makeCertificate } from '../support/nginx.ts';
+import { startProxy } from '../support/proxy.ts';
 import { SCRIPTS } from '../support/scripts.ts';
 import { until } from '../support/time.ts';
 import { scratchFolder } from '../support/tools.ts';
@@ -74,6 +75,17 @@ test("the 101 has the upstream's headers and subprotocol, and no compression", a
   expect(client.headers).toMatchObject({ 'x-codex-turn-state': 'abc', 'x-streamward-upstream': 'main' });
   expect(client.headers).toHaveProperty('x-streamward-request-id');
   expect(client.headers).not.toHaveProperty('set-cookie');
+});
+
+test('an upgrade goes through an outbound proxy by CONNECT, even to a plain upstream', async () => {
+  const proxy = await startProxy(await startWebSocketUpstream([sends(ANSWER)]), 'upstream.test');
+  onTestFinished(() => void vi.unstubAllEnvs());
+  for (const name of ['http_proxy', 'https_proxy']) vi.stubEnv(name, proxy.address);
+  vi.stubEnv('no_proxy', '');
+  const client = await connect((await gatewayTo({ url: proxy.upstreamUrl })).url);
+  await client.send(create());
+  expect((await client.received(ANSWER.length)).texts).toEqual(ANSWER);
+  expect(proxy.asked).toMatchObject([{ method: 'CONNECT' }]);
 });
 
 describe('a key', () => {

@@ -67,7 +67,7 @@ test('the shipped configuration passes, over TLS too, and no upstream is called'
     command(nginx.tlsUrl, [], { NODE_EXTRA_CA_CERTS: join(nginx.folder, 'certs/fullchain.pem') }),
     doctor(nginx.tlsUrl),
   ]);
-  expect(plain.checks.map(({ status }) => status)).toEqual([...Array(9).fill('pass'), 'info']);
+  expect(plain.checks.map(({ status }) => status)).toEqual([...Array(10).fill('pass'), 'info']);
   expect(trusted).toMatchObject({ code: 0, stdout: expect.stringContaining('No check failed.') });
   expect(trusted.stderr).toBe('Holding streams open for 4s...\n');
   expect(causesIn(untrusted)).toEqual({ reachable: 'tls' });

@@ -5,6 +5,7 @@ import { fail, skip, type Finding, type Findings } from './findings.ts';
 import type { Options, Target } from './options.ts';
 import { checkContent, checkKnownTiming, checkReachable, checkUnknownTiming } from './stream-checks.ts';
 import { checkDuration, checkTimeouts } from './timeout-checks.ts';
+import { checkWebSocket } from './websocket-check.ts';
 import { follow, type Trace } from '../../probe/trace.ts';
 
 /** What the probes, or the one real call, found at a target. */
@@ -35,13 +36,20 @@ export async function examine(target: Target, options: Options, onPause: () => v
     Object.assign(request.headers, { [PROBE_HEADER]: writeProbe(probe), 'accept-encoding': encodings });
     return follow(target, wire, request, probe.ms + PROBE_GRACE_MS);
   };
-  if (model === undefined) return [await examinePath(sendProbe, pauseMs, onPause)];
+  const probeAll = async (): Promise<Examination> => {
+    const examination = await examinePath(sendProbe, pauseMs, onPause);
+    const { findings } = examination;
+    if (findings.reachable?.status === 'pass')
+      findings.websocket = await checkWebSocket(target, options.needsWebSocket);
+    return examination;
+  };
+  if (model === undefined) return [await probeAll()];
 
   const request = SAMPLES[wire].request({ model, turns: [{ role: 'user', text: PROMPT }], stream: true, key });
   request.headers['accept-encoding'] = COMPRESSED;
   const trace = await follow(target, wire, request, Math.max(CALL_DEADLINE_MS, pauseMs));
   const real = examineCall(trace);
-  return fromStreamward(trace) ? [await examinePath(sendProbe, pauseMs, onPause), real] : [real];
+  return fromStreamward(trace) ? [await probeAll(), real] : [real];
 }
 
 /** Only the first probe offers compression, so that its effects on timing can't be taken for another fault. */

@@ -11,6 +11,7 @@ export const TITLES = {
   no_error: 'No error event',
   finish: 'The finish and the end marker arrive',
   usage: 'Usage arrives when asked for',
+  websocket: 'A WebSocket gets through',
   silence: 'Without heartbeats',
 } as const;
 
@@ -82,6 +83,9 @@ const ADVICE = {
   no_end_marker: 'The answer is whole, but some clients wait for the marker. Streamward supplies it.',
   no_usage:
     "The provider does not report usage in streams, or a relay drops the request's stream_options or the last chunk.",
+  no_upgrade: 'A hop does not pass WebSocket upgrades on. Turn that on for this path, on every hop.',
+  websocket_refused:
+    'Set `websocket: true` on an upstream that has it, and turn `hold` and `continue` off for this client.',
   upstream:
     "The gateway's own streams pass this check on the same path, so look behind it: at the upstream, or a relay on the way.",
 };
@@ -98,6 +102,7 @@ const NGINX: Partial<Record<Cause, string[]>> = {
   compression: ['gzip off;'],
   read_timeout: ['proxy_read_timeout 630s;'],
   garbled: ['charset off;'],
+  no_upgrade: ['proxy_set_header Upgrade $http_upgrade;', 'proxy_set_header Connection $http_connection;'],
 };
 
 /** `server` is the response's header of that name, which names only the nearest hop that sets one. */

@@ -19,6 +19,7 @@ Flags:
   --pause DURATION      How long a pause must survive (default 70s, at most 10m; 0 leaves that test out)
   --model NAME          Also make one real, billed call. This works on any compatible endpoint, gateway or not
   --wire NAME           chat (the default), responses, messages or gemini
+  --websocket           Fail, not only inform, if a WebSocket does not get through
   --direct URL          Run the same against a later hop, and say which side is at fault
   --key KEY             The API key; or set STREAMWARD_KEY, which keeps it out of your shell's history
   --direct-key KEY      The key for --direct, if it differs; or set STREAMWARD_DIRECT_KEY
@@ -33,6 +34,7 @@ const FLAGS = {
   pause: { type: 'string', default: '70s' },
   model: { type: 'string' },
   wire: { type: 'string' },
+  websocket: { type: 'boolean' },
   direct: { type: 'string' },
   key: { type: 'string' },
   'direct-key': { type: 'string' },
@@ -53,6 +55,7 @@ export interface Options {
   wire: SampledWire;
   model: string | undefined;
   pauseMs: number;
+  needsWebSocket: boolean;
   json: boolean;
 }
 
@@ -72,6 +75,7 @@ export function readOptions(args: string[], env: Environment): Options | 'help' 
     wire: readWire(flags.wire, url),
     model: flags.model,
     pauseMs: readPause(flags.pause),
+    needsWebSocket: flags.websocket ?? false,
     json: flags.json ?? false,
   };
 }
