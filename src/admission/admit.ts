@@ -27,13 +27,7 @@ export function handleRequest(message: IncomingMessage, response: ServerResponse
   if (streamId !== undefined) line.path = STREAM_PATH;
   const call = identify(badPath === undefined ? line : { ...line, path: '/' }, message.headers);
   const request = new ClientRequest(message, response, call, services);
-  admit(request, badPath, streamId).then(
-    (refusal) => refusal && request.refuse(refusal),
-    (error: unknown) => {
-      services.observer.log.error({ request_id: request.id, err: error }, 'a request failed inside the gateway');
-      request.refuse(gatewayError('gateway_error', 'the gateway failed; its log has the cause'));
-    },
-  );
+  request.awaitAdmission(admit(request, badPath, streamId));
 }
 
 /**

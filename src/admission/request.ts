@@ -97,6 +97,17 @@ export class ClientRequest implements ConnectionPolicy {
     };
   }
 
+  /** Refuses the request if its checks give an error, or fail. */
+  awaitAdmission(checks: Promise<ApiError | void>): void {
+    checks.then(
+      (refusal) => refusal && this.refuse(refusal),
+      (error: unknown) => {
+        this.services.observer.log.error({ request_id: this.id, err: error }, 'a request failed inside the gateway');
+        this.refuse(gatewayError('gateway_error', 'the gateway failed; its log has the cause'));
+      },
+    );
+  }
+
   /** Reads the whole body. It never resolves if the client leaves first. */
   readBody(): Promise<Buffer[] | ApiError> | ApiError {
     const { message, bodyLimits: limits } = this;

@@ -71,7 +71,8 @@ export abstract class Connection implements PeerListener {
     if (opcode === PING || opcode === PONG) {
       // They go end to end, so that each side's own check finds out when the other has died.
       if (!data.equals(OUR_PING)) (isClient ? this.upstreamPeer : this.clientPeer).send(opcode, data);
-      else if (opcode === PING) from.send(PONG, data);
+      // These come from another gateway. One that does not read must not pile up answers.
+      else if (opcode === PING && !from.blocked) from.send(PONG, data);
     } else if (isClient) {
       this.fromClient(opcode, data);
     } else {

@@ -1,4 +1,3 @@
-import { randomUUID } from 'node:crypto';
 import { gatewayError, withRequestId, type ApiError } from '../core/errors.ts';
 import { foundFailure, type Failure } from '../core/failure.ts';
 import { Account } from '../core/ledger.ts';
@@ -9,6 +8,7 @@ import { Relay } from '../relay/relay.ts';
 import { Affinity } from '../routing/affinity.ts';
 import { Route } from '../routing/route.ts';
 import type { Call } from '../wires/call.ts';
+import { newRequestId } from '../wires/clients.ts';
 import { openAiError } from '../wires/error-bodies.ts';
 import {
   admitMessage,
@@ -189,7 +189,7 @@ export class ResponsesConnection extends Connection {
   }
 
   private recordFor({ model }: Call, status: number, outcome: Outcome, durationMs: number): ExchangeRecord {
-    const identity = { ...this.record, request_id: randomUUID(), stream: true, model: model ?? null };
+    const identity = { ...this.record, request_id: newRequestId(), stream: true, model: model ?? null };
     return { ...plainRecord(identity, status, outcome, durationMs), connection_id: this.record.request_id };
   }
 

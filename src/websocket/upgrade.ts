@@ -38,13 +38,7 @@ export function handleUpgrade(message: IncomingMessage, head: Buffer, services: 
   const badPath = pathProblem(line.path);
   const call = identifyUpgrade(badPath === undefined ? line : { ...line, path: '/' }, message.headers);
   const request = new ClientRequest(message, response, call, services);
-  admitUpgrade(request, response, badPath).then(
-    (refusal) => refusal && request.refuse(refusal),
-    (error: unknown) => {
-      services.observer.log.error({ request_id: request.id, err: error }, 'an upgrade failed inside the gateway');
-      request.refuse(gatewayError('gateway_error', 'the gateway failed; its log has the cause'));
-    },
-  );
+  request.awaitAdmission(admitUpgrade(request, response, badPath));
 }
 
 async function admitUpgrade(

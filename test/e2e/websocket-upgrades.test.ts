@@ -264,3 +264,14 @@ test('an upgrade behind an unanswered request closes that connection, and no oth
   expect((await gateway.record()).outcome).toBe('client_gone');
   expect((await openHttp(gateway.url, { path: '/healthz' })).status).toBe(200);
 });
+
+test('through two gateways a turn is unchanged, and each answers for its own pings', async () => {
+  const { upstream, gateway: inner } = await startPair([sends(ANSWER)], { heartbeat: '10ms' });
+  const client = await connect((await gatewayTo(inner, { heartbeat: '10ms' })).url);
+  await until(() => client.pings > 3);
+  let pongs = 0;
+  upstream.links[0].ws.on('pong', () => pongs++);
+  await client.send(create());
+  expect((await client.received(ANSWER.length)).texts).toEqual(ANSWER);
+  expect([upstream.links[0].pings, pongs]).toEqual([0, 0]);
+});
