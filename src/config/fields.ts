@@ -74,15 +74,16 @@ export function duration(allows: { zero?: boolean; off?: boolean }) {
   const read = (value: string) => {
     if (allows.off && OFF.test(value)) return Infinity;
     // SDKs count in milliseconds and proxies in seconds, and a wrong guess is off by a factor of 1000.
-    if (/^\d+(\.\d+)?$/.test(value)) throw new BadValue(`the number needs a unit, as in 500ms, 15s or 10m${orOff}`);
-    const ms = Math.round(parseDuration(value));
+    if (Number(value) > 0) throw new BadValue(`the number needs a unit, as in 500ms, 15s or 10m${orOff}`);
+    const ms = Math.round(parseDuration(value, 'ms'));
     if (Number.isNaN(ms)) throw new BadValue(`write a duration such as 500ms, 15s or 10m${orOff}`);
     if (ms === 0 && !allows.zero) throw new BadValue(`write at least 1ms${orOff}`);
     // Node runs a timer of 2^31 ms (25 days) or more at once, and some timeouts are added together.
     if (ms > parseDuration('7d')) throw new BadValue(`write at most 7d${orOff}`);
     return ms;
   };
-  return scalar(read, { type: 'string', pattern: `^(\\d+(\\.\\d+)? ?[a-z]+ ?)+$${allows.off ? '|^off$' : ''}` });
+  const pattern = `^(\\d+(\\.\\d+)? ?[a-z]+ ?)+$${allows.off ? '|^off$' : ''}`;
+  return scalar(read, { type: 'string', pattern }, ...(allows.zero ? [{ enum: [0, '0'] }] : []));
 }
 
 /** Bytes. `MB` is decimal; `MiB`, and a bare `m` as nginx has it, are binary. `off` is Infinity. */

@@ -21,7 +21,8 @@ import { readHeaderName, readHeaderValue, readKey, readUpstreamKey } from './hea
 import { BadValue } from './problem.ts';
 import { rules } from './rules.ts';
 
-// The descriptions here are the user's reference: `npm run schema` copies them to the JSON Schema and the docs.
+// The descriptions here are the user's reference. `npm run schema` copies them whole to the JSON Schema, for editors,
+// and the first sentence of each to the docs.
 
 /** A body or an event is held as one string, and V8's longest is just under 512 MiB. */
 const LONGEST_STRING_MIB = 500;
@@ -49,9 +50,7 @@ const pathGlob = scalar((glob) => {
 
 const keyFile = text
   .optional()
-  .describe(
-    'A file that holds the key, in place of `key`. A relative path starts at the config file. SIGHUP reads it again.',
-  );
+  .describe('A file to read `key` from. A relative path starts at the config file. SIGHUP reads it again.');
 
 const MOST_WORKERS = 256;
 const workers = scalar(
@@ -68,65 +67,53 @@ const upstream = z.strictObject(
   {
     name: upstreamName
       .optional()
-      .describe(
-        "Its name in logs, metrics and, percent-encoded, `x-streamward-upstream`. Left out, it is the URL's host.",
-      ),
-    url: scalar(readUpstreamUrl).describe('The base URL, as you would give it to an SDK. Required.'),
+      .describe('For logs and metrics; by default, the host. It is percent-encoded in `x-streamward-upstream`.'),
+    url: scalar(readUpstreamUrl).describe('The base URL, required. Write it as you would for an SDK.'),
     key: scalar(readUpstreamKey)
       .optional()
       .describe(
-        "A secret, `passthrough` (the client's own credential) or `none`. A lone upstream may leave it out, which means `passthrough`.",
+        "A secret, `passthrough` or `none`. `passthrough` sends the client's own credential, and is a lone upstream's default.",
       ),
     key_file: keyFile,
     key_header: scalar(readHeaderName)
       .optional()
-      .describe("The header that carries the secret, such as Azure's `api-key`. Left out, it is the wire's usual one."),
+      .describe("The secret's header, such as Azure's `api-key`. Left out, it is the wire's usual one."),
     headers: mapping(scalar(readHeaderName), scalar(readHeaderValue)).describe(
-      "Headers to set on every request, in place of the client's of the same name.",
+      "Set on every request. They replace the client's of the same name.",
     ),
     models: models
       .optional()
-      .describe('The models that it serves, as clients name them; `*` matches any text. Left out, it serves all.'),
+      .describe('Patterns that it serves; by default, all. They match the names that clients use.'),
     wires: list(oneOf(WIRE_NAMES), 'an empty list matches no request; name some wires, or remove the key')
       .optional()
-      .describe(
-        'The protocols that it speaks: `chat`, `responses`, `messages`, `gemini`, and `opaque` for every other path. Left out, it speaks all.',
-      ),
+      .describe('Any of `chat`, `responses`, `messages`, `gemini`, `opaque` (other paths); by default, all.'),
     rename: mapping(text, text).describe(
-      "From the client's name for a model to this upstream's name for it. Takes patterns: `'claude-*': 'vendor/claude-*'`. An exact name wins, and then the first pattern that fits.",
+      "Clients' model names to its own. Takes patterns: `'claude-*': 'vendor/claude-*'`. An exact name wins, then the first pattern that fits.",
     ),
     priority: integer(-MOST, MOST)
       .optional()
-      .describe('Lower is tried first, and equals share the traffic. An upstream without one keeps its listed place.'),
-    weight: decimal(1_000_000)
-      .prefault(1)
-      .describe('Its share of the conversations among upstreams of one `priority`.'),
+      .describe('Lower is tried first. An upstream without one keeps its listed place.'),
+    weight: decimal(1_000_000).prefault(1).describe('Its share within one `priority`.'),
     max_streams: integer(1, MOST)
       .optional()
-      .describe('How many model calls it takes at once. More go to the next upstream, or wait for `timeouts.queue`.'),
+      .describe('Model calls at once. More go to the next upstream, or wait for `timeouts.queue`.'),
     finish_reason: oneOf(['required', 'optional'])
       .prefault('required')
       .describe(
-        '`optional` takes `[DONE]` or a clean end as proof of a whole chat or Gemini answer. Only for providers that never send a finish reason, since it hides cuts.',
+        '`optional` if it never sends one, which hides cuts. `[DONE]` or a clean end then proves a chat or Gemini answer whole.',
       ),
-    websocket: boolean()
-      .optional()
-      .describe('Whether it is sent WebSocket upgrades. By default only a lone upstream is.'),
+    websocket: boolean().optional().describe('Send it upgrades; by default, only when alone.'),
     ask_usage: boolean('forward')
       .prefault(false)
-      .describe(
-        '`true` asks for token counts on chat streams, and hides the extra chunk from a client that did not ask. `forward` passes that chunk on.',
-      ),
+      .describe('Ask for token counts on chat streams; `forward` also passes them on unasked.'),
     stream: oneOf(['always', 'never', 'fallback', 'force'])
       .prefault('always')
       .describe(
-        'How a stream request is sent. `never` asks without streaming and renders the answer as events; `fallback` does so only after an empty stream. `force` asks for a stream even when the client does not, and folds it into the JSON answer.',
+        'Or `never`, `fallback`, `force`. `never` asks for JSON and renders it as events; `fallback` does so after an empty stream. `force` asks a JSON call as a stream, and folds it.',
       ),
     continue_with: oneOf(['prompt', 'prefill', 'prefix', 'partial', 'continue_final_message'])
       .prefault('prompt')
-      .describe(
-        'How it is asked for the rest of a cut answer: `prompt`, `prefill`, `prefix`, `partial` or `continue_final_message`.',
-      ),
+      .describe("How to ask for a cut answer's rest. Also `prefill`, `prefix`, `partial` or `continue_final_message`."),
     timeouts: section({
       connect: clock.optional().describe('Replaces `timeouts.connect` for this upstream.'),
       idle: clock.optional().describe('Replaces `timeouts.idle` for this upstream.'),
@@ -134,8 +121,8 @@ const upstream = z.strictObject(
       first_output: clock.optional().describe('Replaces `timeouts.first_output` for this upstream.'),
       gap: clock.optional().describe('Replaces `timeouts.gap` for this upstream.'),
       finish: clock.optional().describe('Replaces `timeouts.finish` for this upstream.'),
-    }).describe("This upstream's own clocks."),
-    rules: rules.describe('Its own rules, which go ahead of the top-level ones.'),
+    }).describe('Its own limits on waits.'),
+    rules: rules.describe('Its own rules, tried first.'),
   },
   'write each upstream as "- url: https://api.example.com/v1"',
 );
@@ -143,24 +130,16 @@ const upstream = z.strictObject(
 const client = z
   .strictObject(
     {
-      name: clientName.describe('Its name in logs and metrics. Required.'),
+      name: clientName.describe('For logs and metrics, required.'),
       key: scalar(readKey).describe(
-        'The key that this client gives its SDK. It never goes upstream. Required, or `key_file`.',
+        'What the app sends as its API key. It never goes upstream. Required, or `key_file`.',
       ),
       key_file: keyFile,
-      models: models.optional().describe('The models that it may use; `*` matches any text. Left out, it may use all.'),
-      paths: list(pathGlob)
-        .prefault([])
-        .describe(
-          'Other paths (files, batches, administration) that it may reach under a secret, such as `/v1/files*`.',
-        ),
-      hold: holdMode.optional().describe('Replaces `hold` for this client.'),
-      requests_per_minute: integer(1, MOST)
-        .optional()
-        .describe('More than this get a 429. Left out, there is no limit.'),
-      max_streams: integer(1, MOST)
-        .optional()
-        .describe('How many streams it may have open at once. Left out, there is no limit.'),
+      models: models.optional().describe('Patterns that it may use; by default, all.'),
+      paths: list(pathGlob).prefault([]).describe('Paths opened under a secret, such as `/v1/files*`.'),
+      hold: holdMode.optional().describe('Replaces `hold`.'),
+      requests_per_minute: integer(1, MOST).optional().describe('More get a 429; by default, no limit.'),
+      max_streams: integer(1, MOST).optional().describe('Streams at once; more get a 429; by default, no limit.'),
     },
     'write each client as "- { name: webapp, key: ... }"',
   )
@@ -171,69 +150,53 @@ const NEEDS_CLIENTS = 'list at least one client, as "- { name: webapp, key: ... 
 
 export const configSchema = z.strictObject(
   {
-    listen: scalar(readAddress, address).prefault('127.0.0.1:8080').describe('The address that apps connect to.'),
+    listen: scalar(readAddress, address).prefault('127.0.0.1:8080').describe('Where apps connect.'),
     admin: scalar((value) => (OFF.test(value) ? undefined : readAddress(value)), address)
       .prefault('127.0.0.1:9464')
-      .describe('The address of `/metrics` and the status page, or `off`. It asks for no key, so keep it private.'),
+      .describe('Metrics and status page, with no key; or `off`. Keep it private.'),
     tls: z
       .strictObject(
         {
-          cert: text.describe('A PEM file with the certificate, and then the rest of its chain.'),
+          cert: text.describe('A PEM file with the certificate and its chain.'),
           key: text.describe("A PEM file with the certificate's private key."),
         },
         'write it as "tls: { cert: FILE, key: FILE }"',
       )
       .optional()
-      .describe('Serve HTTPS on `listen`. SIGHUP reads both files again.'),
-    workers: workers
-      .prefault(1)
-      .describe('How many processes serve requests, or `auto` for one on each core. `limits` apply to each.'),
+      .describe('PEM files for HTTPS. SIGHUP reads both again.'),
+    workers: workers.prefault(1).describe('Processes, or `auto` for one per core. `limits` apply to each.'),
     reuse_port: boolean()
       .prefault(false)
-      .describe('Let a new gateway open `listen` and `admin` beside this one, to take over from it. For Linux.'),
-    heartbeat: clock
-      .prefault('15s')
-      .describe('A heartbeat goes out when the client has been sent nothing for this long; `off` sends none.'),
+      .describe('Let a new gateway take over, on Linux. It opens `listen` and `admin` beside this one.'),
+    heartbeat: clock.prefault('15s').describe('The silence before a heartbeat, or `off`.'),
     commit_after: duration({ zero: true, off: true })
       .optional()
-      .describe(
-        'How long the response waits for the first output before a 200 goes out. Until then a failure is a real HTTP error. Left out, it equals `heartbeat`.',
-      ),
+      .describe('The wait for output before a 200, in which failures keep their status; by default, `heartbeat`.'),
     cut_notice: scalar((value, untrimmed) => (OFF.test(value) ? undefined : untrimmed))
       .prefault('\n\n[generation interrupted]')
-      .describe('Text that ends a cut chat answer in apps that ignore errors, or `off`.'),
-    pad_json: boolean()
-      .prefault(false)
-      .describe(
-        'Keep a slow non-stream call alive with leading whitespace. A later failure then aborts the connection.',
-      ),
+      .describe('Ends a cut chat answer, or `off`. It is for apps that ignore errors.'),
+    pad_json: boolean().prefault(false).describe('Keep slow JSON calls alive with white space; a failure then aborts.'),
     hold: holdMode
       .prefault('off')
       .describe(
-        'Keep an answer back until it is whole, so that a cut one is asked again unseen: `off`, `tools` (requests that offer tools) or `all`.',
+        'Keep answers back until whole: `tools` or `all`. A cut one is asked again unseen. `tools` means requests that offer tools.',
       ),
-    hold_for: clock.prefault('4m').describe('How long after its request a held answer is released, whole or not.'),
-    hedge: clock
-      .prefault('off')
-      .describe('With no output by then, ask the next upstream too. At most a tenth of requests are hedged.'),
+    hold_for: clock.prefault('4m').describe('When holding ends. It counts from the request.'),
+    hedge: clock.prefault('off').describe('When to ask the next upstream too. At most a tenth of requests are hedged.'),
     cors: list(scalar(readOrigin))
       .prefault([])
-      .describe(
-        'The origins whose web pages may call the gateway, such as `https://app.example.com`; `*` allows all, but without cookies.',
-      ),
+      .describe('Origins whose pages may call; `*` allows all, without cookies.'),
     trusted_proxies: list(scalar(readRange))
       .prefault([])
-      .describe("Addresses and ranges, such as `10.0.0.0/8`, whose `X-Forwarded-For` gives a record's `address`."),
+      .describe("Addresses and ranges whose `X-Forwarded-For` is believed. It gives a record's `address`."),
     log: section({
       level: oneOf(['debug', 'info', 'warn', 'error', 'silent'])
         .prefault('info')
-        .describe(
-          'The least severe lines to write: `info`, `warn`, `error` or `silent`. `debug` adds nothing to `info`.',
-        ),
+        .describe('Or `warn`, `error`, `silent`. `debug` is the same as `info`.'),
       samples: boolean()
         .prefault(false)
         .describe(
-          "Log upstreams' error messages, and the first 2 KiB of an attempt that failed before output. They may quote the prompt.",
+          "Log upstreams' errors, which may quote prompts. It adds the first 2 KiB of an attempt that failed before output.",
         ),
     }).describe('The log on standard output.'),
     timeouts: section({
@@ -256,65 +219,51 @@ export const configSchema = z.strictObject(
       drain: duration({ zero: true, off: true })
         .prefault('600s')
         .describe('For live streams to finish after SIGTERM. The rest end with `gateway_shutdown`.'),
-    }).describe('How long each wait may last. Any of them may be `off`.'),
+    }).describe('Limits on waits, or `off`.'),
     retry: section({
-      attempts: integer(1, 100)
-        .prefault(3)
-        .describe('The most upstream requests for one client request; 1 never retries.'),
+      attempts: integer(1, 100).prefault(3).describe('Upstream requests per client request. 1 never retries.'),
       max_wait: duration({ zero: true })
         .prefault('5s')
         .describe('The longest `Retry-After` to wait for. A longer one is passed to the client.'),
       blank: boolean('always')
         .prefault(true)
         .describe(
-          "Ask once more after a normal stop with no output, unless it counts input tokens or follows a tool's result. `always` asks even then.",
+          "Repeat an unbilled blank answer once; `always` repeats any. `true` leaves one that counts input tokens or follows a tool's result.",
         ),
     }).describe('Asking again after a failure that came before any output.'),
     rules: rules.describe(
-      'What to do about an error, ahead of the built-in rules. The first whose conditions all hold decides. Each condition but `text` may be a list, and ignores letter case.',
+      'What follows an error. They go ahead of the built-in rules, and the first whose conditions all hold decides.',
     ),
     continue: section({
-      enabled: boolean()
-        .prefault(false)
-        .describe('Ask for the rest of a cut answer, inside the same response. Each such request is billed.'),
-      below: decimal(1, { off: true })
-        .prefault(0.3)
-        .describe('Continue only while `progress` is under this; `off` is no limit.'),
+      enabled: boolean().prefault(false).describe("Ask for a cut answer's rest, billed again."),
+      below: decimal(1, { off: true }).prefault(0.3).describe('Only under this `progress`, or `off`.'),
       times: integer(1, 100)
         .prefault(1)
-        .describe('How often one answer may be continued, apart from `retry.attempts`.'),
+        .describe('Continuations per answer. They do not count against `retry.attempts`.'),
       expected_tokens: integer(1, MOST)
         .prefault(2048)
-        .describe(
-          'The length of answer that `progress` assumes, unless the request gives a lower limit or its own figure.',
-        ),
+        .describe('The length that `progress` assumes. A request may give a lower limit, or its own figure.'),
     }).describe('Continuing an answer that was cut after output.'),
     resume: section({
       grace: duration({ zero: true })
         .prefault('60s')
         .describe('How long a resumable stream goes on after its client drops.'),
       keep: duration({ zero: true }).prefault('5m').describe('How long a resumable stream is kept after it ends.'),
-    }).describe('Streams requested with `x-streamward-resume`.'),
+    }).describe('Resumable streams. They are requested with `x-streamward-resume`.'),
     limits: section({
-      body: size(LONGEST_STRING_MIB)
-        .prefault('64MiB')
-        .describe('The largest request body to hold. A larger one gets a 413.'),
-      event: size(LONGEST_STRING_MIB).prefault('64MiB').describe('The largest single event of a stream.'),
+      body: size(LONGEST_STRING_MIB).prefault('64MiB').describe('The largest request body. A larger one gets a 413.'),
+      event: size(LONGEST_STRING_MIB).prefault('64MiB').describe('The largest event.'),
       repeat: size(1, { off: true })
         .prefault('off')
-        .describe('End an answer with `upstream_loop` once it has repeated one passage for this many bytes.'),
-      streams: integer(1, MOST).prefault(10_000).describe('How many requests may be open at once. More get a 503.'),
+        .describe('Bytes of one repeated passage that end an answer. The error is `upstream_loop`.'),
+      streams: integer(1, MOST).prefault(10_000).describe('Open requests; more get a 503.'),
       buffered: size(2 ** 20)
         .prefault('1GiB')
-        .describe(
-          "All bytes held at once, over all requests, up to a quarter of Node's heap limit. From 80% of it, new requests get a 503.",
-        ),
+        .describe("All bytes held; from 80%, new requests get a 503. It is lowered to a quarter of Node's heap limit."),
     }).describe('Caps on what the gateway holds.'),
     redis: scalar(readRedisUrl)
       .optional()
-      .describe(
-        'A Redis or Valkey URL, through which replicas share resumable streams, rate limits and upstream pins.',
-      ),
+      .describe('A Redis or Valkey URL, for replicas. They share resumable streams, rate limits and pins through it.'),
     upstreams: z
       .array(upstream, NEEDS_UPSTREAM)
       .min(1, NEEDS_UPSTREAM)

@@ -100,8 +100,25 @@ describe('values', () => {
     expect(withKeys({ timeouts: { idle } }).timeouts.idle).toBe(milliseconds);
   });
 
+  it('takes a bare 0 wherever zero is allowed', () => {
+    const keys = {
+      commit_after: 0,
+      timeouts: { drain: '0' },
+      retry: { max_wait: '0.0' },
+      resume: { grace: 0, keep: 0 },
+    };
+    expect(withKeys(keys)).toMatchObject({
+      commitAfter: 0,
+      timeouts: { drain: 0 },
+      retry: { maxWait: 0 },
+      resume: { grace: 0, keep: 0 },
+    });
+  });
+
   it.each([
     [600, 'needs a unit'],
+    [0.5, 'needs a unit'],
+    [0, 'at least 1ms, or off'],
     ['0s', 'at least 1ms'],
     ['25d', 'at most 7d'],
     ['2147483648ms', 'at most 7d'],
@@ -429,6 +446,11 @@ describe('examples and references', () => {
     for (const text of [HELP, readFileSync('docs/configuration.md', 'utf8')]) {
       expect(Object.keys(FLAGS).filter((flag) => !text.includes(`--${flag}`))).toEqual([]);
     }
+  });
+
+  it('names every key in the manual', () => {
+    const [, tables] = readFileSync('docs/configuration.md', 'utf8').split('## Every key');
+    expect(keyReference().filter(({ key }) => !new RegExp(`[\`.]${key}[\`.]`).test(tables))).toEqual([]);
   });
 
   it.each(Object.keys(GENERATED))('has %s up to date (npm run schema)', (name) => {
