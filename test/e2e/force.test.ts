@@ -176,13 +176,14 @@ describe('odd streams', () => {
 
   test("a tool's input that is not JSON is an error, unless the token limit cut it", async () => {
     const block = { type: 'tool_use', id: 't', name: 'f', input: {} };
-    const events = (stop_reason) => [
+    const events = (stop_reason, partial_json = '{"a') => [
       messages.preamble[0],
       data({ type: 'content_block_start', index: 0, content_block: block }),
-      data({ type: 'content_block_delta', index: 0, delta: { type: 'input_json_delta', partial_json: '{"a' } }),
+      data({ type: 'content_block_delta', index: 0, delta: { type: 'input_json_delta', partial_json } }),
       data({ type: 'message_delta', delta: { stop_reason } }),
     ];
-    expect((await foldOf(messages, events('tool_use'))).error.message).toContain('do not add up');
+    expect((await foldOf(messages, events('tool_use'))).error.message).toContain('upstream_disconnect');
+    expect((await foldOf(messages, events('tool_use', '{a}'))).error.message).toContain('do not add up');
     expect(await foldOf(messages, events('max_tokens'))).toMatchObject({ content: [block], stop_reason: 'max_tokens' });
   });
 });
