@@ -62,9 +62,11 @@ export class WorkerPool implements Proxy {
     const numbers = Array.from({ length: settings.workers }, (_, index) => index + 1);
     const results = await Promise.all(numbers.map((number) => pool.addWorker(number, FIRST_WAIT_MS)));
     const problems = results.find((lines) => lines.length > 0);
-    if (!problems) return pool;
-    await pool.drain(0);
-    throw new ConfigError(problems);
+    if (problems) {
+      await pool.drain(0);
+      throw new ConfigError(problems);
+    }
+    return pool;
   }
 
   private constructor(settings: Settings, observer: Observer, store: Store) {
@@ -137,20 +139,17 @@ export class WorkerPool implements Proxy {
     const member: Member = { number, worker, channel: new Channel(worker, calls), gone, offered: 0 };
     this.members.add(member);
 
-    void gone.then((how) => {
+    void gone.then(() => {
       this.members.delete(member);
       this.ready.delete(member);
       shared.releaseAll();
-      if (this.isStopping) return;
-      const delay = performance.now() - startedAt > STEADY_MS ? FIRST_WAIT_MS : wait;
-      const fields = { worker: number, pid: worker.process.pid, ...how, wait_ms: delay };
-      this.observer.log.error(fields, 'a worker died, and its streams with it; another will take its place');
-      setTimeout(() => void this.replaceWorker(number, Math.min(2 * delay, LONGEST_WAIT_MS)), delay).unref();
     });
 
     const { settings } = this;
     const started = loaded.promise.then(() => member.channel.ask('start', settings));
-    const problems = (await Promise.race([started, gone.then(() => undefined)])) ?? ['a worker died while starting'];
+    const problems = (await Promise.race([started, gone.then(() => undefined)])) ?? [
+      `a worker died while starting: ${JSON.stringify(await gone)}`,
+    ];
     if (problems.length > 0 || this.isStopping) {
       worker.process.kill('SIGKILL');
       return problems;
@@ -159,13 +158,25 @@ export class WorkerPool implements Proxy {
     this.ready.add(member);
     this.observer.log.info({ worker: number, pid: worker.process.pid }, 'a worker is ready');
     for (const socket of this.waiting.splice(0)) void this.deal(socket);
+    void gone.then((how) => {
+      const delay = performance.now() - startedAt > STEADY_MS ? FIRST_WAIT_MS : wait;
+      const fields = { pid: worker.process.pid, ...how };
+      this.replaceWorker(number, delay, fields, 'a worker died, and its streams with it; another will take its place');
+    });
     return [];
   }
 
-  private async replaceWorker(number: number, wait: number): Promise<void> {
+  /** Logs why, and tries after `wait`, for as long as it takes. */
+  private replaceWorker(number: number, wait: number, fields: object, message: string): void {
     if (this.isStopping) return;
-    const problems = await this.addWorker(number, wait);
-    if (problems.length > 0 && !this.isStopping) this.observer.log.error({ problems }, 'a worker could not start');
+    this.observer.log.error({ worker: number, ...fields, wait_ms: wait }, message);
+    const nextWait = Math.min(2 * wait, LONGEST_WAIT_MS);
+    const replace = async (): Promise<void> => {
+      if (this.isStopping) return;
+      const problems = await this.addWorker(number, nextWait);
+      if (problems.length > 0) this.replaceWorker(number, nextWait, { problems }, 'a worker could not start');
+    };
+    setTimeout(() => void replace(), wait).unref();
   }
 }
 

@@ -44,7 +44,13 @@ const WORST_FIRST: HealthState['state'][] = ['down', 'up', 'unknown'];
 
 /** Each worker has its own breakers. One that knows nothing gives way to one that does. */
 function worstOf<View extends HealthState>(views: View[]): View {
-  return views.reduce((a, b) => (WORST_FIRST.indexOf(b.state) < WORST_FIRST.indexOf(a.state) ? b : a));
+  return views.reduce((a, b) => (isWorse(b, a) ? b : a));
+}
+
+/** An upstream is down since the first worker found it so, and up since the last one did. */
+function isWorse(a: HealthState, b: HealthState): boolean {
+  if (a.state !== b.state) return WORST_FIRST.indexOf(a.state) < WORST_FIRST.indexOf(b.state);
+  return a.state === 'up' ? (a.since ?? 0) > (b.since ?? 0) : (a.since ?? Infinity) < (b.since ?? Infinity);
 }
 
 function combineHealth(views: UpstreamHealth[]): UpstreamHealth {

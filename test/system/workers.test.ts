@@ -1,4 +1,5 @@
 // The command with `workers: 2`. Workers take new connections in turn, and each request here opens its own.
+import { rm, writeFile } from 'node:fs/promises';
 import { availableParallelism } from 'node:os';
 import { join } from 'node:path';
 import { deserialize, serialize } from 'node:v8';
@@ -9,7 +10,7 @@ import { SCRIPTS } from '../support/scripts.ts';
 import { serveConfig } from '../support/served.ts';
 import { startBusyUpstream, steadyLoad, WHOLE } from '../support/steady-load.ts';
 import { until } from '../support/time.ts';
-import { program, ROOT, run } from '../support/tools.ts';
+import { COMMAND, program, ROOT, run, scratchFolder } from '../support/tools.ts';
 import { answers, gate, startUpstream, streams } from '../support/upstream.ts';
 
 const { chat, responses } = SCRIPTS;
@@ -18,13 +19,16 @@ const headers = { authorization: `Bearer ${KEY}` };
 const ASK = { ...chat.request(), headers };
 const alice = (limits) => ({ clients: [{ name: 'alice', key: KEY, ...limits }] });
 
-async function twoWorkers(config = {}) {
+async function twoWorkers(config = {}, options = {}) {
   const upstream = await startBusyUpstream();
-  const gateway = await serveConfig({
-    workers: 2,
-    upstreams: [{ name: 'main', url: upstream.url, key: 'none' }],
-    ...config,
-  });
+  const gateway = await serveConfig(
+    {
+      workers: 2,
+      upstreams: [{ name: 'main', url: upstream.url, key: 'none' }],
+      ...config,
+    },
+    options,
+  );
   const pids = () => gateway.logged('a worker is ready').map(({ pid }) => pid);
   await until(() => pids().length === 2);
   return {
@@ -120,6 +124,43 @@ test('a killed worker costs only its own streams, which do not look whole, and i
   expect(gateway.logged('a worker died')).toMatchObject([{ level: 'error', signal: 'SIGKILL' }]);
   await openLong(4);
   expect(await connections()).toEqual([0, 2, 2]);
+});
+
+/** An environment in which every new worker exits with 7 for as long as `marker` exists. */
+async function crashingWorkers() {
+  const folder = await scratchFolder();
+  const [script, marker] = [join(folder, 'crash.cjs'), join(folder, 'marker')];
+  await writeFile(script, `if (process.send && require('fs').existsSync(${JSON.stringify(marker)})) process.exit(7);`);
+  return { env: { NODE_OPTIONS: `--require ${script}` }, marker, folder };
+}
+
+test('a worker that crashes at start stops the gateway, which promises no replacement', async () => {
+  const { env, marker, folder } = await crashingWorkers();
+  const file = join(folder, 'streamward.yaml');
+  await writeFile(marker, '');
+  await writeFile(
+    file,
+    JSON.stringify({ workers: 2, listen: 0, admin: 'off', upstreams: [{ url: 'http://127.0.0.1' }] }),
+  );
+  const [path, ...args] = COMMAND;
+  const failed = await run(path, [...args, '--config', file], { env: { ...process.env, ...env } }).catch(
+    (error) => error,
+  );
+  expect(failed).toMatchObject({ code: 1, stderr: expect.stringContaining('died while starting: {"code":7') });
+  expect(failed.stdout).not.toContain('another will take its place');
+});
+
+test('a replacement that crashes at start is tried again, less and less often', async () => {
+  const { env, marker } = await crashingWorkers();
+  const { gateway, pids, statusesOf } = await twoWorkers({}, { env });
+  await writeFile(marker, '');
+  process.kill(pids()[0], 'SIGKILL');
+  await until(() => gateway.logged('could not start').length >= 2);
+  expect(await statusesOf(2)).toEqual([200, 200]);
+  await rm(marker);
+  await until(() => pids().length === 3);
+  expect(gateway.logged('a worker died')).toHaveLength(1);
+  expect(gateway.logged('could not start').slice(0, 2)).toMatchObject([{ wait_ms: 200 }, { wait_ms: 400 }]);
 });
 
 test('a request waits while every worker is being replaced', async () => {

@@ -2,6 +2,7 @@ import { describe, expect, it } from 'vitest';
 import { PAGE_BYTES, PAGE_RECORDS, RecentRecords } from '../../src/telemetry/recent.ts';
 import { StatusBoard } from '../../src/telemetry/status.ts';
 import { MAX_PAIRS, Trends } from '../../src/telemetry/trends.ts';
+import { combineVitals } from '../../src/workers/vitals.ts';
 import { attemptOf, recordOf } from '../support/records.ts';
 
 const MINUTE = 60_000;
@@ -80,4 +81,22 @@ describe('trends', () => {
     expect(trends.ofPairs(0)).toHaveLength(MAX_PAIRS);
     expect(trends.ofPairs(0)).toContainEqual(expect.objectContaining({ model: 'real', count: 2 }));
   });
+});
+
+it.each([
+  ['down', 1],
+  ['up', 2],
+  ['unknown', 1],
+])('an upstream that is %s on two workers has one time, whichever worker answers first', (state, since) => {
+  const views = [
+    { state, since: 1 },
+    { state, since: 2 },
+    { state: 'unknown', since: null },
+  ];
+  const readings = views.map((view) => ({
+    upstreams: [{ name: 'main', ...view, open_models: [], models: [{ model: 'm', ...view }] }],
+  }));
+  for (const order of [readings, readings.toReversed()]) {
+    expect(combineVitals(() => order).upstreams()).toMatchObject([{ state, since, models: [{ state, since }] }]);
+  }
 });
