@@ -1,6 +1,6 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { LiveExchange, Vitals } from '../core/observer.ts';
-import type { ExchangeRecord } from '../core/record.ts';
+import type { AttemptRecord, ExchangeRecord } from '../core/record.ts';
 import { matcher } from '../core/search.ts';
 import { endingOf, problemOf, wasCut, type Ending } from './endings.ts';
 import { History } from './history.ts';
@@ -148,11 +148,22 @@ function shown(record: TimedRecord): ShownRecord {
   return { ...excerpt(record), ending: endingOf(record), cut: wasCut(record) };
 }
 
-/** A copy with long text cut short. Samples may quote a prompt, so they stay in the log. */
+/** A copy with long text cut short. What `log.samples` adds may quote a prompt, so it stays in the log. */
 function excerpt<Data>(data: Data): Data {
   const shorten = (key: string, value: unknown) => {
-    if (key === 'sample') return undefined;
+    if (key === 'attempts') return (value as AttemptRecord[]).map(withoutUpstreamWords);
     return typeof value === 'string' && value.length > MAX_TEXT ? `${value.slice(0, MAX_TEXT)}…` : value;
   };
   return JSON.parse(JSON.stringify(data, shorten)) as Data;
+}
+
+function withoutUpstreamWords(attempt: AttemptRecord): AttemptRecord {
+  const { cause, error } = attempt;
+  const isStated = error && (cause === 'status' || cause === 'error_event');
+  return {
+    ...attempt,
+    error: isStated ? { ...error, message: undefined } : error,
+    body_start: undefined,
+    sample: undefined,
+  };
 }

@@ -59,6 +59,22 @@ describe("an upstream's words", () => {
     const { attempt } = await exchange(asking, refuses(PROMPT), { log: { samples: true } });
     expect(attempt.error.message).toBe(PROMPT);
   });
+
+  test.each([
+    ['an error', refuses(PROMPT)],
+    ['an event after output', streams(chat.begun(), event(errorOf(PROMPT)))],
+    ['a page', answers(400, `<html>${PROMPT}`)],
+    ['a page under a 200', answers(200, `<html>${PROMPT}`)],
+  ])('in %s stay off the status page, which asks for no key, even under log.samples', async (_name, script) => {
+    const gateway = await gatewayTo(await startUpstream(script), { log: { samples: true } });
+    await gateway.send(asking);
+    expect(JSON.stringify(await gateway.record())).toContain('PRIVATE');
+    for (const path of ['/status.json', '/requests.json']) {
+      const shown = await (await fetch(gateway.adminUrl + path)).text();
+      expect(shown).toContain('"attempts":[{');
+      expect(shown).not.toContain('PRIVATE');
+    }
+  });
 });
 
 test("the gateway's own message for a connection fault is logged", async () => {

@@ -336,9 +336,7 @@ describe('the status page', () => {
     const markup = '<img src=x onerror=alert(1)></li><script>alert(2)</script>';
     const model = `${markup}\u202e${'W'.repeat(300)}`;
     const refusal = answers(400, { error: { type: markup, message: `${markup}${'W'.repeat(300)}` } });
-    const gateway = await gatewayTo(await startUpstream(refusal, WHOLE, streams(chat.begun(), HANG)), {
-      log: { samples: true },
-    });
+    const gateway = await gatewayTo(await startUpstream(refusal, WHOLE, streams(chat.begun(), HANG)));
     const headers = { 'x-streamward-user': encodeURIComponent(model), 'x-session-id': markup };
     await gateway.send(asking(headers, { model }));
     await gateway.send(asking(headers, { model }));
@@ -352,7 +350,6 @@ describe('the status page', () => {
     expect(await overflow('html')).toBe(0);
     await search(`${markup} failed`);
     await page.locator('#found .row').click();
-    await shown('#request pre').toContain(markup);
     await shown('#request dl').toContain(markup);
     expect(await page.locator(':is(main, dialog) :is(img, script)').count()).toBe(0);
     expect([await overflow('html'), await overflow('dialog')]).toEqual([0, 0]);

@@ -86,9 +86,8 @@ function attemptStep(attempt, length) {
   if (cause !== null) stretches.push(['failure', end, end]);
   const notes = [attempt.continuation && 'asked for the rest', attempt.discarded && 'not shown to the client'];
   const result = cause !== null ? `Failed: ${failureOf(attempt)}` : outcome === 'complete' ? 'Finished' : 'Dropped';
-  // The gateway's own messages begin with their code; an upstream's type and code add to its message.
-  const names = cause === 'status' || cause === 'error_event' ? new Set([error?.type, error?.code]) : [];
-  const evidence = [[...names, error?.message].filter(Boolean).join(': '), attempt.body_start].filter(Boolean);
+  // Only the gateway's own failures have a message here.
+  const evidence = error?.message ?? [...new Set([error?.type, error?.code])].filter(Boolean).join(': ');
   return step(
     cause === null ? outcome : 'bad',
     [attempt.upstream, ' ', element('small', '', [...notes, attempt.upstream_request_id].filter(Boolean).join(' · '))],
@@ -98,7 +97,7 @@ function attemptStep(attempt, length) {
     first !== null && moment(first, 'First output'),
     ...pauses.map((pause) => moment(pause.start_ms, `Paused for ${duration(pause.duration_ms)}`)),
     moment(end, result),
-    ...evidence.map((text) => element('pre', '', text)),
+    ...(evidence ? [element('pre', '', evidence)] : []),
   );
 }
 
