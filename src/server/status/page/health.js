@@ -29,7 +29,7 @@ function conditionOf({ state, since, reason, all_failed_since: began, last_failu
 }
 
 /**
- * Those that fail come first. An upstream that is down is one finding, and not one for each of its models.
+ * Those that fail come first, then those that have failed. An upstream that is down is one finding, and not one for each of its models.
  * @param {StatusReport} status
  */
 function pairsOf({ pairs, upstreams }) {
@@ -43,6 +43,7 @@ function pairsOf({ pairs, upstreams }) {
     .sort(
       (a, b) =>
         Number(b.since !== null) - Number(a.since !== null) ||
+        Number(b.failed > 0) - Number(a.failed > 0) ||
         a.model.localeCompare(b.model) ||
         a.upstream.localeCompare(b.upstream),
     );
@@ -87,7 +88,7 @@ export function showVerdict(status) {
     return say(
       'bad',
       'Answers are failing',
-      `${count(failed)} of ${count(all)} ${sinceAndWhy({ ...answers.last_failure, since })}.`,
+      `${count(failed)} of ${count(all)} since ${dateAndTime(since)}. The latest: ${inWords(answers.last_failure?.reason ?? '')}.`,
     );
   }
   const { last_failure: last, count: all, failed } = answers;
