@@ -4,6 +4,7 @@ import { escapeControls } from '../core/controls.ts';
 import { formatDuration } from '../core/duration.ts';
 import type { Rule } from '../core/rules.ts';
 import type { Client, Settings, Upstream } from '../core/settings.ts';
+import { widthOf } from '../core/wording.ts';
 import { tryUpstream } from '../probe/live.ts';
 import { priorityGroups } from '../routing/order.ts';
 import { HttpTransport } from '../upstream/http-transport.ts';
@@ -171,6 +172,6 @@ function clientRows(client: Client): Row[] {
 /** Rows with no value are left out. */
 function table(indent: string, rows: Row[]): string[] {
   const shown = rows.filter(([, value]) => value);
-  const width = Math.max(...shown.map(([label]) => label.length));
-  return shown.map(([label, value]) => `${indent}${label.padEnd(width)}  ${value}`);
+  const width = Math.max(...shown.map(([label]) => widthOf(label)));
+  return shown.map(([label, value]) => `${indent}${label}${' '.repeat(width - widthOf(label))}  ${value}`);
 }

@@ -86,6 +86,7 @@ function folded(values: unknown[]): string[] {
   return values.filter((value) => typeof value === 'string').map(fold);
 }
 
+/** A letter with an accent has two encodings, and which one is typed depends on the system. */
 function fold(text: string): string {
-  return text.trim().toLowerCase();
+  return text.trim().normalize().toLowerCase();
 }

@@ -295,6 +295,7 @@ describe('a search', () => {
     ['--id', wanted.conversation],
     ['--client', 'web'],
     ['--user', 'ZOË <z@example.com>'],
+    ['--user', 'Zoë <z@example.com>'.normalize('NFD')],
     ['--address', '10.0.0.1'],
     ['--agent', 'Codex'],
     ['--model', '通义'],

@@ -57,5 +57,10 @@ export class Filter {
 
 /** The longest run of characters that no JSON writer escapes, as a pattern. */
 function plainestPart(text: string): string {
-  return RegExp.escape(text.split(/[^\w.:@-]+/).reduce((a, b) => (b.length > a.length ? b : a)));
+  return RegExp.escape(
+    text
+      .normalize()
+      .split(/[^\w.:@-]+/)
+      .reduce((a, b) => (b.length > a.length ? b : a)),
+  );
 }

@@ -9,27 +9,6 @@ const ASKER = ['user', 'client', 'agent', 'address'];
 const IDS = ['conversation', 'client_request_id', 'trace_id', 'follows', 'connection_id'];
 const MAX_CHARS = 500;
 
-/** Keeps the latest few, in whatever order the files come. */
-export class Latest {
-  private readonly limit: number;
-  private kept: LoggedExchange[] = [];
-
-  constructor(limit: number) {
-    this.limit = limit;
-  }
-
-  add(exchange: LoggedExchange): void {
-    if (this.limit > 0 && this.kept.push(exchange) > 2 * this.limit) this.kept = this.list();
-  }
-
-  /** The earliest first. */
-  list(): LoggedExchange[] {
-    return this.kept
-      .toSorted((a, b) => (a.time ?? 0) - (b.time ?? 0))
-      .slice(Math.max(0, this.kept.length - this.limit));
-  }
-}
-
 /** Any field may be missing, as in the records of an earlier release. */
 export function requestText({ time, outcome, fields }: LoggedExchange): string {
   const named = (names: string[]) => names.map((name) => text(fields[name], `${name} `));

@@ -2,7 +2,6 @@ import { Clusters } from './clusters.ts';
 import type { Filter } from './filter.ts';
 import { Group, Groups } from './groups.ts';
 import { looksLikeRecord, readRecord, type LoggedExchange } from './records.ts';
-import { Latest } from './requests.ts';
 
 const HOUR_MS = 3_600_000;
 const MAX_HOURS = 2 * 366 * 24;
@@ -13,7 +12,7 @@ export type Report = ReturnType<Tally['report']>;
 /** Sums up log lines in bounded space. */
 export class Tally {
   readonly lines = { records: 0, rejoins: 0, before_since: 0, unmatched: 0, damaged: 0, other: 0 };
-  readonly latest: Latest;
+  readonly latest: LatestRequests;
   private readonly filter: Filter;
   private first = Infinity;
   private last = -Infinity;
@@ -34,7 +33,7 @@ export class Tally {
 
   constructor(filter: Filter, listed: number) {
     this.filter = filter;
-    this.latest = new Latest(listed);
+    this.latest = new LatestRequests(listed);
   }
 
   addLine(line: string): void {
@@ -99,5 +98,26 @@ export class Tally {
       this.latestHour = { start, name: `${new Date(start).toISOString().slice(0, 16)}Z` };
     }
     return this.latestHour.name;
+  }
+}
+
+/** Keeps the latest few, in whatever order the files come. */
+class LatestRequests {
+  private readonly limit: number;
+  private kept: LoggedExchange[] = [];
+
+  constructor(limit: number) {
+    this.limit = limit;
+  }
+
+  add(exchange: LoggedExchange): void {
+    if (this.limit > 0 && this.kept.push(exchange) > 2 * this.limit) this.kept = this.list();
+  }
+
+  /** The earliest first. */
+  list(): LoggedExchange[] {
+    return this.kept
+      .toSorted((a, b) => (a.time ?? 0) - (b.time ?? 0))
+      .slice(Math.max(0, this.kept.length - this.limit));
   }
 }

@@ -1,7 +1,7 @@
 import { escapeControls } from '../../core/controls.ts';
 import type { TimeSummary } from '../../core/counts.ts';
 import { OUTCOMES } from '../../core/record.ts';
-import { counted, seconds } from '../../core/wording.ts';
+import { counted, seconds, widthOf } from '../../core/wording.ts';
 import type { Cluster } from './clusters.ts';
 import type { GroupSummary } from './groups.ts';
 import { localTime } from './period.ts';
@@ -10,7 +10,6 @@ import type { Report } from './tally.ts';
 const ROWS_SHOWN = 20;
 const HOURS_SHOWN = 48;
 const NAME_WIDTH = 48;
-const WIDE = /[\p{sc=Han}\p{sc=Hangul}\p{sc=Hiragana}\p{sc=Katakana}\p{Emoji_Presentation}]/u;
 
 /** The report for a terminal. */
 export function reportText(report: Report): string {
@@ -117,10 +116,6 @@ function table(header: string[], rows: string[][]): string[] {
     return column === 0 ? cell + space : space + cell;
   };
   return all.map((row) => row.map(pad).join('  '));
-}
-
-function widthOf(text: string): number {
-  return Array.from(text).reduce((width, character) => width + (WIDE.test(character) ? 2 : 1), 0);
 }
 
 /** Long names tend to differ at their ends, so the middle is cut out. */
