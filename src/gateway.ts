@@ -1,23 +1,14 @@
 import type { Server } from 'node:net';
-import { totalmem } from 'node:os';
 import { extname, join } from 'node:path';
-import { Server as TlsServer } from 'node:tls';
-import { getHeapStatistics, setFlagsFromString } from 'node:v8';
-import { setupFrom, Traffic, type Services } from './admission/services.ts';
 import { formatAddress } from './config/addresses.ts';
 import { ConfigError } from './config/problem.ts';
-import { Ledger } from './core/ledger.ts';
 import type { Logger, Observer, Vitals } from './core/observer.ts';
 import type { Address, Settings } from './core/settings.ts';
-import { openStreams } from './resume/index.ts';
-import { HealthBoard } from './routing/health.ts';
+import { startLocalProxy } from './local-proxy.ts';
 import { createAdminServer } from './server/admin.ts';
-import { Connections, drain } from './server/drain.ts';
 import { closeListener, openListener } from './server/listener.ts';
-import { createProxyServer, type Proxy } from './server/proxy.ts';
-import { openStore, type Store } from './store/index.ts';
+import type { Proxy } from './server/proxy.ts';
 import { createTelemetry, type TelemetryOptions } from './telemetry/index.ts';
-import { HttpTransport } from './upstream/http-transport.ts';
 import { outboundProxyProblems } from './upstream/outbound-proxy.ts';
 
 export interface Gateway {
@@ -44,7 +35,7 @@ export async function startGateway(first: Settings, options: Pick<TelemetryOptio
   const telemetry = createTelemetry({ settings, vitals, logTo: options.logTo });
   await telemetry.startTracing();
   const starting: Promise<Proxy> =
-    settings.workers > 1 ? startWorkers(settings, telemetry) : startProxy(settings, telemetry);
+    settings.workers > 1 ? startWorkers(settings, telemetry) : startLocalProxy(settings, telemetry);
   const proxy = await starting.catch(async (error: unknown) => {
     await telemetry.close();
     throw error;
@@ -106,96 +97,6 @@ async function startWorkers(settings: Settings, observer: Observer): Promise<Pro
   }
   const { WorkerPool } = await import('./workers/pool.ts');
   return WorkerPool.start(WORKER_FILE, settings, observer);
-}
-
-/** Serves requests in this process. A worker uses `shareStore` to keep its limits, slots and pins in the primary. */
-export async function startProxy(
-  settings: Settings,
-  observer: Observer,
-  shareStore = (own: Store): Store => own,
-): Promise<Proxy> {
-  const ledger = new Ledger(settings.limits.buffered);
-  const health = new HealthBoard();
-  const traffic = new Traffic();
-  const vitals: Vitals = {
-    activeExchanges: () => traffic.relays.size,
-    activeStreams: () => traffic.streams,
-    liveExchanges: (limit) => traffic.oldest(limit),
-    upstreams: () =>
-      services.setup.settings.upstreams.map(({ name }) => health.of(name).summary(name, performance.now())),
-    bufferedBytes: () => ledger.used,
-    redisUp: () => store.redis?.isAnswering ?? null,
-  };
-  fitLedger(ledger, settings, observer.log);
-  const store = shareStore(await openStore(settings.redis, observer.log));
-  if (store.redis?.isCluster) {
-    await store.close();
-    throw new ConfigError([
-      'redis: this is a Redis Cluster, which is not supported; use a single Redis or Valkey server',
-    ]);
-  }
-  const streams = await openStreams(store, ledger, settings.resume.keep);
-  const transport = new HttpTransport();
-  const services: Services = {
-    setup: setupFrom(settings),
-    draining: false,
-    observer,
-    transport,
-    store,
-    streams,
-    health,
-    ledger,
-    traffic,
-  };
-
-  const app = createProxyServer(services);
-  const connections = new Connections(app.server);
-  await app.ready();
-
-  const release = async (): Promise<void> => {
-    app.server.close();
-    await Promise.all([transport.close(), streams.close().then(() => store.close())]);
-  };
-  let stopping: Promise<void> | undefined;
-  let stopBy = Infinity;
-  return {
-    listener: app.server,
-    vitals,
-    async reload(next) {
-      if (next.tls && app.server instanceof TlsServer) app.server.setSecureContext(next.tls);
-      services.setup = setupFrom(next);
-      services.health.endRests();
-      fitLedger(ledger, next, observer.log);
-      streams.keep = next.resume.keep;
-    },
-    drain(grace) {
-      stopBy = Math.min(stopBy, performance.now() + grace);
-      return (stopping ??= drain(connections, services, () => performance.now() >= stopBy).then(release));
-    },
-  };
-}
-
-export function tuneCollector(): void {
-  // After long streams V8 would put every request's objects straight into its old generation, where they keep their
-  // buffers until a full collection.
-  setFlagsFromString('--no-allocation-site-pretenuring');
-  // Buffers count against the room that the heap has to grow. Our heap is small, so a few large requests would use
-  // that up, and one full collection would follow another. A small container needs the memory more than the time.
-  if (getHeapStatistics().heap_size_limit >= 2 ** 30) setFlagsFromString('--heap-growing-percent=300');
-}
-
-/** Held events are strings, which take up to twice their size in the heap, and more while one is parsed. */
-function fitLedger(ledger: Ledger, { limits, workers }: Settings, log: Logger): void {
-  const heap = getHeapStatistics().heap_size_limit;
-  // Node sizes each worker's heap as if it had the machine to itself.
-  const share = Math.min(totalmem(), process.constrainedMemory() || Infinity) / workers;
-  const isShared = workers > 1 && share < heap;
-  ledger.limit = Math.min(limits.buffered, Math.floor((isShared ? share : heap) / 4));
-  if (ledger.limit === limits.buffered) return;
-  const advice = isShared
-    ? "limits.buffered is lowered to a quarter of this worker's share of the memory"
-    : 'limits.buffered is lowered to a quarter of the heap; --max-old-space-size in NODE_OPTIONS raises that';
-  log.info({ buffered_bytes: ledger.limit }, advice);
 }
 
 function checkEnvironment({ upstreams }: Settings): void {

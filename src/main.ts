@@ -64,8 +64,8 @@ async function serveDemo({ file, rescue, overrides = [] }: Sources): Promise<num
 async function serve(sources: Sources, onListening?: (gateway: Gateway) => void): Promise<number> {
   const { loadSettings } = await import('./config/load.ts');
   const settings = await loadSettings(sources);
-  const { startGateway, tuneCollector } = await import('./gateway.ts');
-  const { returnFreedMemory } = await import('./server/memory.ts');
+  const { startGateway } = await import('./gateway.ts');
+  const { returnFreedMemory, tuneCollector } = await import('./server/memory.ts');
   tuneCollector();
   returnFreedMemory();
 

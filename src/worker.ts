@@ -1,8 +1,8 @@
 // What each of several `workers` runs: a proxy that gets its settings and its connections from the primary.
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { ConfigError } from './config/problem.ts';
-import { startProxy, tuneCollector } from './gateway.ts';
-import { returnFreedMemory } from './server/memory.ts';
+import { startLocalProxy } from './local-proxy.ts';
+import { returnFreedMemory, tuneCollector } from './server/memory.ts';
 import type { Proxy } from './server/proxy.ts';
 import { readWorkerMetrics } from './telemetry/process-metrics.ts';
 import type { Primary } from './workers/calls.ts';
@@ -21,7 +21,7 @@ let proxy: Proxy;
 const primary: Primary = new Channel(process as Peer, {
   async start(settings) {
     try {
-      proxy = await startProxy(settings, observer, (own) => withPrimaryStore(own, primary));
+      proxy = await startLocalProxy(settings, observer, (own) => withPrimaryStore(own, primary));
     } catch (error) {
       return error instanceof ConfigError ? error.lines : [String(error)];
     }

@@ -1,3 +1,10 @@
+// How much memory a process that serves requests may hold, and when it gives it back.
+import { totalmem } from 'node:os';
+import { getHeapStatistics, setFlagsFromString } from 'node:v8';
+import type { Ledger } from '../core/ledger.ts';
+import type { Logger } from '../core/observer.ts';
+import type { Settings } from '../core/settings.ts';
+
 const CHECK_EVERY = 10_000;
 const WORTH_RETURNING = 64 * 1024 * 1024;
 
@@ -22,4 +29,27 @@ export function returnFreedMemory(): void {
   };
   // Other C libraries have no such call, and need none.
   const timer = setInterval(() => void check().catch(() => clearInterval(timer)), CHECK_EVERY).unref();
+}
+
+export function tuneCollector(): void {
+  // After long streams V8 would put every request's objects straight into its old generation, where they keep their
+  // buffers until a full collection.
+  setFlagsFromString('--no-allocation-site-pretenuring');
+  // Buffers count against the room that the heap has to grow. Our heap is small, so a few large requests would use
+  // that up, and one full collection would follow another. A small container needs the memory more than the time.
+  if (getHeapStatistics().heap_size_limit >= 2 ** 30) setFlagsFromString('--heap-growing-percent=300');
+}
+
+/** Held events are strings, which take up to twice their size in the heap, and more while one is parsed. */
+export function fitLedger(ledger: Ledger, { limits, workers }: Settings, log: Logger): void {
+  const heap = getHeapStatistics().heap_size_limit;
+  // Node sizes each worker's heap as if it had the machine to itself.
+  const share = Math.min(totalmem(), process.constrainedMemory() || Infinity) / workers;
+  const isShared = workers > 1 && share < heap;
+  ledger.limit = Math.min(limits.buffered, Math.floor((isShared ? share : heap) / 4));
+  if (ledger.limit === limits.buffered) return;
+  const advice = isShared
+    ? "limits.buffered is lowered to a quarter of this worker's share of the memory"
+    : 'limits.buffered is lowered to a quarter of the heap; --max-old-space-size in NODE_OPTIONS raises that';
+  log.info({ buffered_bytes: ledger.limit }, advice);
 }
