@@ -81,6 +81,9 @@ test('packed with npm pack, it runs outside the checkout and carries no secret',
   const installed = await installAndUse(join(sources, stdout.trim().split('\n').at(-1)));
   const shipped = ['nginx/nginx.conf', 'config/kubernetes.yaml'];
   expect([...shipped, ...secrets].filter((file) => existsSync(join(installed, file)))).toEqual(shipped);
+  const links = (await readFile(join(installed, 'README.md'), 'utf8')).match(/(?<=\]\()(?!https?:)[^)#]+/g);
+  expect(links).toContain('docs/deployment.md');
+  expect(links.filter((file) => !existsSync(join(installed, file)))).toEqual([]);
   await expectClientToImport(installed);
 });
 
