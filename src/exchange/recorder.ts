@@ -27,6 +27,10 @@ export class Recorder {
     this.startedAt = now;
   }
 
+  noteQueued(duration: number): void {
+    this.record.queued_ms = (this.record.queued_ms ?? 0) + Math.round(duration);
+  }
+
   noteOutput(now: number): void {
     this.record.first_output_ms ??= this.offset(now);
   }

@@ -8,7 +8,7 @@ import type { Failure } from '../core/failure.ts';
 import { isLabelledSse, type HeaderMap } from '../core/http.ts';
 import type { Observer, Phase } from '../core/observer.ts';
 import type { CutReport } from '../core/record.ts';
-import type { ExchangePlan, ExchangeSink } from '../exchange/exchange.ts';
+import type { ExchangePlan, ExchangeSink } from '../exchange/contract.ts';
 import { wireOfEvents } from '../wires/call.ts';
 import { endingFor, heartbeatFor, inBandError } from '../wires/clients.ts';
 import type { StreamEnd, Wire } from '../wires/wire.ts';

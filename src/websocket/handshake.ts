@@ -7,7 +7,7 @@ import type { Failure } from '../core/failure.ts';
 import type { HeaderMap } from '../core/http.ts';
 import type { CutReport, ExchangeRecord } from '../core/record.ts';
 import { CREDENTIAL_HEADERS } from '../core/secrets.ts';
-import type { ExchangePlan } from '../exchange/exchange.ts';
+import type { ExchangePlan } from '../exchange/contract.ts';
 import { Relay, type Carrier, type UpstreamCall } from '../relay/relay.ts';
 import { Sink } from '../relay/sink.ts';
 import type { AttemptHandle, Incoming } from '../upstream/transport.ts';

@@ -6,7 +6,7 @@ import { gatewayError, withRequestId, type ApiError } from '../core/errors.ts';
 import { foundFailure, type Failure } from '../core/failure.ts';
 import type { Observer, Phase } from '../core/observer.ts';
 import type { CutReport } from '../core/record.ts';
-import type { ExchangePlan, ExchangeSink } from '../exchange/exchange.ts';
+import type { ExchangePlan, ExchangeSink } from '../exchange/contract.ts';
 import { parseObject, type JsonObject } from '../json/value.ts';
 import type { Carrier, UpstreamCall } from '../relay/relay.ts';
 import { atEndOfTick } from '../upstream/end-of-tick.ts';
