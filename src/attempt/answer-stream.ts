@@ -7,9 +7,8 @@ import { quotesSecret, redact } from '../core/secrets.ts';
 import type { JsonObject } from '../json/value.ts';
 import { Framer, type Run } from '../sse/framer.ts';
 import type { Quirks } from '../wires/clients.ts';
-import { closeIfWhole, isHalfEvent, readBlock } from '../wires/reader.ts';
+import { closeTail, isHalfEvent, isProgress, readBlock, wordsOf, type Dropped } from '../wires/reader.ts';
 import { capturedText, knownShape, learnShape, type Shape } from '../wires/shapes.ts';
-import { numberedAfter } from '../wires/stated-error.ts';
 import { hasOutsideEffect } from '../wires/tools.ts';
 import type { ReaderOptions, Reading, StreamEnd, StreamReader, Wire } from '../wires/wire.ts';
 import { Repeats } from './repeats.ts';
@@ -41,8 +40,7 @@ export interface AnswerOptions extends AnswerSource, ReaderOptions {
 const SHAPES_PER_STREAM = 8;
 /** More than this goes to the client in parts. */
 const LONG_WRITE = 1024 * 1024;
-/** Relays also keep a stream alive with spaces of no width. */
-const VISIBLE = /[^\s\u200b]/;
+const SEQUENCE_NUMBER = /("sequence_number"\s*:\s*)(\d+)/g;
 
 /**
  * An answer as its client sees it. Bytes go in and whole events come out, unchanged. Reading stops at any event that
@@ -149,16 +147,9 @@ export class AnswerStream {
     return this.ready.length > LONG_WRITE ? this.ready.takeParts() : undefined;
   }
 
-  /**
-   * No more bytes will come for the unfinished tail. If its data is whole it is closed, ready for `advance`.
-   * Says what was dropped, if that was more than a comment.
-   */
-  closeTail(): 'data' | 'start' | undefined {
-    const tail = this.framer.shortTail;
-    const closing = closeIfWhole(this.framer);
-    this.push(closing ?? '');
-    if (closing !== undefined) return undefined;
-    return tail.includes('{') ? 'data' : /^[^:\s]/m.test(tail) ? 'start' : undefined;
+  /** No more bytes will come. A last event whose data is whole is made ready for `advance`. */
+  closeTail(): Dropped {
+    return closeTail(this.framer);
   }
 
   /** For a body that ended properly in a protocol we don't know: passes the unfinished tail, unless it is cut. */
@@ -238,9 +229,8 @@ export class AnswerStream {
     this.transcript?.observe(undefined, text);
   }
 
-  /** `words` is absent for output that has none, such as an image. */
   private noteWords(words: string | undefined): void {
-    if (words === undefined || VISIBLE.test(words)) this.advances++;
+    if (isProgress(words)) this.advances++;
     if (!this.repeats || words === undefined) return;
     this.repeats.add(words);
     if (this.repeats.found) this.loop = 'repeat';
@@ -329,7 +319,8 @@ export class AnswerStream {
     this.calls = undefined;
   }
 
-  private pass(block: ByteString, { output, text, piece, role, error, missed }: Reading): void {
+  private pass(block: ByteString, reading: Reading): void {
+    const { output, text, role, error, missed } = reading;
     // A model's output is never edited: a dummy key such as `ollama` is also a word.
     const isAnswer = error === undefined && output !== 'none' && role === undefined;
     const repeatsAnswer = error === undefined && output === 'none' && role === undefined && this.outputs > 0;
@@ -344,7 +335,7 @@ export class AnswerStream {
     if (role === 'unparsed') this.unparsed++;
     if (output === 'none') return;
     this.outputs++;
-    this.noteWords(text === '' ? piece : text + (piece ?? ''));
+    this.noteWords(wordsOf(reading));
     this.progress.lastOutput = output;
     this.progress.plainText &&= output === 'text' || output === 'reasoning';
     this.progress.add(text);
@@ -374,4 +365,10 @@ export class AnswerStream {
 function beginsVisibly(escaped: ByteString): boolean {
   const byte = escaped.charCodeAt(escaped.charCodeAt(0) === 0x20 ? 1 : 0);
   return byte < 0x80 ? byte > 0x20 && byte !== 0x5c : byte >= 0xe4 && byte < 0xef;
+}
+
+/** An error event as it must read after later `events`, where events are numbered. No other byte changes. */
+function numberedAfter(events: ByteString, error: ByteString): ByteString {
+  const last = [...events.matchAll(SEQUENCE_NUMBER)].at(-1)?.[2];
+  return last === undefined ? error : error.replace(SEQUENCE_NUMBER, (_, key: string) => key + (Number(last) + 1));
 }

@@ -5,13 +5,20 @@ import { foundFailure, type ConnectionFault, type Failure, type FoundCause } fro
 import { headerValue, type HeaderMap } from '../core/http.ts';
 import type { Phase } from '../core/observer.ts';
 import type { Settings, Upstream } from '../core/settings.ts';
-import { needsEvents, wireOfEvents, type Call } from '../wires/call.ts';
+import { needsEvents, tokenLimitOf, wireOfEvents, type Call } from '../wires/call.ts';
 import type { Quirks } from '../wires/clients.ts';
 import { AnswerStream, type AnswerSource, type Stop } from './answer-stream.ts';
 import { kindByHead, UpstreamBody } from './body.ts';
 import { Clocks } from './clocks.ts';
 import { Folder } from './fold.ts';
-import { judgeErrorEvent, judgeErrorResponse, judgeWholeBody, summariseRelayed, type Verdict } from './judge.ts';
+import {
+  INSIDE_CALL,
+  judgeErrorEvent,
+  judgeErrorResponse,
+  judgeWholeBody,
+  summariseRelayed,
+  type Verdict,
+} from './judge.ts';
 import type { Outgoing } from './outgoing.ts';
 
 export interface AttemptPlan {
@@ -36,7 +43,6 @@ const REQUEST_ID_HEADERS = ['x-request-id', 'request-id', 'apim-request-id', 'x-
 const IF_NEVER = 'if it never sends one, set finish_reason: optional for it';
 const NO_FINISH = `the upstream sent its end marker with no finish reason; ${IF_NEVER}`;
 const NO_LAST_EVENT = 'the upstream closed the stream before its last event';
-const INSIDE_CALL = "the upstream stopped before the end of a tool call's arguments";
 const LOOPS = {
   white_space: "a tool call's arguments go on in white space",
   repeat: 'the answer repeats one passage (limits.repeat)',
@@ -125,7 +131,7 @@ export class Attempt {
     for (const name of REQUEST_ID_HEADERS) this.requestId ??= headerValue(headers, name);
     body.kind = kindByHead(this.call, this.upstream, status, headers);
     if (body.kind === 'error') body.holdUntil = now + this.upstream.timeouts.finish;
-    if (body.kind === 'relayed') body.beginRelaying(status, headers);
+    if (body.kind === 'relayed') body.beginRelaying(status, headers, this.upstream.secrets);
     if (body.kind === 'events') this.answerStream().opened = true;
     if (body.kind === 'events' || body.kind === 'relayed') this.noteOutput(now);
   }
@@ -216,6 +222,7 @@ export class Attempt {
       quirks: this.quirks,
       choices: this.folding?.choices ?? call.choices,
       finishOptional: source.finishOptional,
+      tokenLimit: tokenLimitOf(call),
       secrets: source.secrets,
       rules: source.rules,
       hideUsage: source.hideUsage,
@@ -233,9 +240,9 @@ export class Attempt {
       answer.push(bytes);
       return this.advance(now);
     }
-    const { outputs } = joiner;
+    const { advances } = joiner;
     answer.pushJoined(joiner.feed(bytes));
-    if (joiner.outputs > outputs) this.clocks.noteOutput(now);
+    if (joiner.advances > advances) this.clocks.noteOutput(now);
     this.advance(now);
     if (this.verdict) return;
     const { failure } = joiner;
@@ -278,16 +285,18 @@ export class Attempt {
       this.verdict = failure ?? this.wholeStream(answer);
       return;
     }
-    const dropped = answer.closeTail();
-    this.readEvents(this.joiner?.closeTail() ?? '', now);
+    const dropped = (this.joiner ?? answer).closeTail();
+    const isClean = !failure && !dropped;
+    this.readEvents('', now);
+    if (isClean && this.joiner && !this.verdict) {
+      answer.pushJoined(this.joiner.endCleanly());
+      this.readEvents('', now);
+    }
     if (answer.error) this.verdict = this.provenVerdict();
     if (this.verdict) return;
     const { reader } = answer;
-    const isClean = !failure && !dropped;
-    // A joiner may still hold text, which only a finish or an end marker releases.
-    if (isClean && !this.joiner) reader.noteCleanEnd?.();
-    const isCut =
-      !reader.finished || (dropped === 'data' ? !reader.closing : reader.provisional && failure !== undefined);
+    if (isClean) reader.noteCleanEnd?.();
+    const isCut = !reader.finished || (dropped === 'data' ? !reader.closing : reader.provisional && !isClean);
     this.verdict = isCut ? (failure ?? this.endedEarly(answer, isClean)) : this.wholeStream(answer);
   }
 
@@ -330,14 +339,17 @@ export class Attempt {
   }
 
   private relayHeld(now: number): void {
-    this.body.beginRelaying(this.status ?? 200, this.headers);
+    this.body.beginRelaying(this.status ?? 200, this.headers, this.upstream.secrets);
     this.relay(Buffer.from(this.body.take(), 'latin1'), now);
   }
 
   private relay(chunk: Buffer, now: number): void {
     this.noteOutput(now);
-    this.body.relayed?.push(chunk.toString('latin1'));
-    this.relayed = chunk;
+    const { relayed } = this.body;
+    const bytes = relayed ? chunk.toString('latin1') : '';
+    const passed = relayed?.push(bytes) ?? bytes;
+    if (passed === bytes) this.relayed = chunk;
+    else if (passed) this.relayed = Buffer.from(passed, 'latin1');
   }
 
   private endRelayed(): void {
@@ -357,8 +369,6 @@ export class Attempt {
       body.kind = 'events';
       this.rendered = judged.join('');
       this.readRendered(now);
-    } else if ('held' in judged && judged.held?.summary?.stoppedInsideCall) {
-      this.verdict = foundFailure('unfinished_call', INSIDE_CALL, true);
     } else {
       this.verdict = judged;
     }

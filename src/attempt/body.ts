@@ -131,9 +131,9 @@ export class UpstreamBody {
   }
 
   /** From here on the body is passed on as it comes. `headers` are those that the client is about to get. */
-  beginRelaying(status: number, headers: HeaderMap): void {
+  beginRelaying(status: number, headers: HeaderMap, secrets: readonly string[]): void {
     this.kind = 'relayed';
-    this.relayed = status === 200 ? followerOf(this.call, headers, this.lead) : undefined;
+    this.relayed = status === 200 ? followerOf(this.call, headers, this.lead, secrets) : undefined;
     // A relay that buffers gives a cut stream its true length, and the client would then miss our ending.
     if (this.relayed?.isStream) delete headers['content-length'];
   }

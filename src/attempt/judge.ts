@@ -7,9 +7,9 @@ import type { Upstream } from '../core/settings.ts';
 import { shortened } from '../json/abridger.ts';
 import { JsonBody } from '../json/body.ts';
 import { hasContent, objectsOf, parseJson, parseObject, type Json, type JsonObject } from '../json/value.ts';
-import { isModelCall, type Call } from '../wires/call.ts';
+import { isModelCall, tokenLimitOf, type Call } from '../wires/call.ts';
 import { errorIn, parseErrorBody, stateError } from '../wires/stated-error.ts';
-import { openAiUsage } from '../wires/usage.ts';
+import { openAiUsage, reachedLimit } from '../wires/usage.ts';
 import type { AnswerSummary } from '../wires/wire.ts';
 import { isJsonLead, withoutEndMarker, withoutPadding, type BodyKind } from './body.ts';
 import { errorInFinish, errorInText, statedFailure } from './ruling.ts';
@@ -23,7 +23,11 @@ const RESOURCE_KEYS = ['id', 'name', 'data', 'models'];
 /** Each of these becomes several events, and all are made in one step. No model writes nearly so many. */
 const PART_KEYS = ['choices', 'message', 'tool_calls', 'content', 'citations', 'output', 'summary'];
 const MAX_RENDERED_PARTS = 4096;
+const MAX_QUOTED_BYTES = 1024;
+const PLAIN_LINE = /^(?!<)[^\p{Cc}\ufffd]+$/u;
 const JSON_IN_EVENT = /^(?:data|error): ?(\{.*)/m;
+
+export const INSIDE_CALL = "the upstream stopped before the end of a tool call's arguments";
 
 /** An attempt's answer has come whole. */
 export interface Whole {
@@ -92,10 +96,7 @@ export function judgeWholeBody(
     return whole(isExpected && !errorIn(document));
   }
   if (body === '') return foundFailure('disconnect', 'the upstream answered 200 with an empty body');
-  if (kind !== 'json') {
-    const detail = 'the upstream answered 200 with a body that is neither SSE nor JSON; check its URL';
-    return { ...foundFailure('bad_body', detail), bodyStart: startOf(body) };
-  }
+  if (kind !== 'json') return judgePage(upstream, body);
 
   if (call.kind === 'compute') {
     // Embeddings are large, and all that matters is beside them, so they are not parsed.
@@ -113,9 +114,12 @@ export function judgeWholeBody(
   if (!json) return judgeNonObject(upstream, body);
   const { generation } = call.wire;
   const summary = generation?.summarise(json);
-  const error = errorIn(json) ?? (summary ? errorInAnswer(upstream, summary) : errorInChoices(json));
+  const error = errorIn(json) ?? (summary ? errorInAnswer(upstream, summary) : errorInNonAnswer(json));
   if (error) return judgeErrorEvent(upstream, error);
-  if (!call.stream) return whole(summary !== undefined, summary);
+  if (!call.stream) {
+    const isCut = summary?.stoppedInsideCall && !reachedLimit(summary, tokenLimitOf(call));
+    return isCut ? foundFailure('unfinished_call', INSIDE_CALL, true) : whole(summary !== undefined, summary);
+  }
   if (partsIn(json) > MAX_RENDERED_PARTS)
     return foundFailure('too_large', `a JSON answer to a stream request has over ${MAX_RENDERED_PARTS} parts`);
   const events = summary && generation?.render(json);
@@ -150,9 +154,20 @@ function errorInAnswer({ rules }: Upstream, answer: AnswerSummary): StatedError 
   return answer.error ?? errorInText(rules, answer.text) ?? errorInFinish(rules, answer);
 }
 
-function errorInChoices(document: JsonObject): StatedError | undefined {
+function errorInNonAnswer(document: JsonObject): StatedError | undefined {
+  // As AWS's API Gateway words its errors.
+  if (typeof document.message === 'string' && Object.keys(document).length === 1) return stateError(document);
   if (document.choices === undefined || hasContent(document.choices)) return undefined;
   return stateError(document, document, 'the upstream answered 200 with no choices');
+}
+
+/** A short line of plain text is most likely an error, so the client is told its words. */
+function judgePage({ secrets }: Upstream, body: ByteString): Failure {
+  const detail = 'the upstream answered 200 with a body that is neither SSE nor JSON; check its URL';
+  const bodyStart = startOf(body);
+  const line = bodyStart.trim();
+  const isLine = body.length <= MAX_QUOTED_BYTES && PLAIN_LINE.test(line);
+  return { ...foundFailure('bad_body', detail), bodyStart, quote: isLine ? redact(line, secrets) : undefined };
 }
 
 /** Gemini sends an error as an element of an array, after any chunks that came before it. */

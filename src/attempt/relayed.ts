@@ -1,13 +1,15 @@
 // Follows a body that is passed on as it comes, to tell at its end whether it was whole.
-import { decodeUtf8, Pieces, type ByteString } from '../core/bytes.ts';
+import { decodeUtf8, detach, Pieces, type ByteString } from '../core/bytes.ts';
 import { headerValue, type HeaderMap } from '../core/http.ts';
+import { redact } from '../core/secrets.ts';
 import { Abridger, WITH_TEXT, WITHOUT_TEXT } from '../json/abridger.ts';
 import { parseObject } from '../json/value.ts';
 import type { Call } from '../wires/call.ts';
 import { Prover, type Proof } from '../wires/proofs.ts';
 
 export interface RelayedBody {
-  push(bytes: ByteString): void;
+  /** Gives the bytes to pass on now, if they are not these. */
+  push(bytes: ByteString): ByteString | void;
   readonly isStream: boolean;
   readonly heldBytes: number;
   /** It ends inside a JSON value or a frame. */
@@ -25,12 +27,17 @@ const PLAIN_JSON = /^application\/json/i;
 const AMAZON_FRAMES = /^application\/vnd\.amazon\.eventstream/i;
 
 /** `lead` is the first bytes of a model's answer. Gives nothing for a body of which nothing can be proved. */
-export function followerOf({ proof, kind }: Call, headers: HeaderMap, lead: ByteString): RelayedBody | undefined {
+export function followerOf(
+  { proof, kind }: Call,
+  headers: HeaderMap,
+  lead: ByteString,
+  secrets: readonly string[],
+): RelayedBody | undefined {
   const type = headerValue(headers, 'content-type') ?? '';
   if (headers['content-encoding'] !== undefined && headers['content-encoding'] !== 'identity') return undefined;
   if (proof?.framing === 'frames' && AMAZON_FRAMES.test(type)) return new Frames(proof);
-  if (proof?.framing === 'lines' && JSON_LINES.test(type)) return new JsonStream(proof, PLAIN_JSON.test(type));
-  if (proof?.framing === 'array' && lead.startsWith('[')) return new JsonStream(proof, false);
+  if (proof?.framing === 'lines' && JSON_LINES.test(type)) return new JsonStream(proof, PLAIN_JSON.test(type), secrets);
+  if (proof?.framing === 'array' && lead.startsWith('[')) return new JsonStream(proof, false, secrets);
   const isJson = (kind === 'generate' || kind === 'compute') && /^[[{]/.test(lead);
   return isJson ? new JsonAnswer(kind === 'generate' ? WITH_TEXT : WITHOUT_TEXT) : undefined;
 }
@@ -58,6 +65,11 @@ class JsonAnswer implements RelayedBody {
   }
 }
 
+/** In a string these quotation marks would be escaped, and a nested object would follow a colon. */
+const ERROR_KEY = /[[,\n]\s{0,8}\{\s{0,8}"error"/;
+const ERROR_KEY_BYTES = 32;
+const MAX_HELD_ERROR = 64 * 1024;
+
 /** JSON objects on lines of their own, or as the elements of one array. */
 class JsonStream implements RelayedBody {
   private readonly proof: Proof;
@@ -65,10 +77,17 @@ class JsonStream implements RelayedBody {
   private readonly abridger: Abridger;
   /** Under `application/json`, one object may be an answer that was not streamed. */
   private readonly mayBeAnswer: boolean;
+  private readonly secrets: readonly string[];
   private events = 0;
+  /** The last bytes, in which an error's key may have begun. */
+  private recent: ByteString = '\n';
+  /** An error is held until it is whole, since it may quote a secret. */
+  private error: ByteString | undefined;
   private endsLine = true;
 
-  constructor(proof: Proof, mayBeAnswer: boolean) {
+  constructor(proof: Proof, mayBeAnswer: boolean, secrets: readonly string[]) {
+    // Its `content-length` has gone to the client, so its bytes must stay as they are.
+    this.secrets = mayBeAnswer ? [] : secrets;
     this.proof = proof;
     this.mayBeAnswer = mayBeAnswer;
     this.prover = new Prover(proof);
@@ -80,7 +99,7 @@ class JsonStream implements RelayedBody {
   }
 
   get heldBytes(): number {
-    return this.abridger.heldBytes;
+    return this.abridger.heldBytes + (this.error?.length ?? 0);
   }
 
   get isInside(): boolean {
@@ -95,14 +114,37 @@ class JsonStream implements RelayedBody {
     return this.events > 1 || !this.mayBeAnswer;
   }
 
-  push(bytes: ByteString): void {
-    this.abridger.push(bytes);
-    this.endsLine = bytes.endsWith('\n');
+  push(bytes: ByteString): ByteString {
+    const start = this.error === undefined ? this.startOfError(bytes) : 0;
+    let passed = bytes.slice(0, start);
+    this.abridger.push(passed);
+    if (start !== undefined) passed += this.holdError(bytes.slice(start));
+    if (passed !== '') this.endsLine = passed.endsWith('\n');
+    return passed;
   }
 
   errorEvent(message: string): ByteString | undefined {
     if (this.proof.cut !== 'error' || this.mayBeAnswer || !this.awaitsLast) return undefined;
     return `${this.endsLine ? '' : '\n'}${JSON.stringify({ error: message })}\n`;
+  }
+
+  /** Where in these bytes the key of an error ends. */
+  private startOfError(bytes: ByteString): number | undefined {
+    if (this.secrets.length === 0) return undefined;
+    const { recent } = this;
+    const text = recent + bytes;
+    const found = ERROR_KEY.exec(text);
+    this.recent = found ? '' : detach(text.slice(-ERROR_KEY_BYTES));
+    return found ? found.index + found[0].length - recent.length : undefined;
+  }
+
+  private holdError(bytes: ByteString): ByteString {
+    const { events } = this;
+    const error = (this.error ?? '') + bytes;
+    this.abridger.push(bytes);
+    const waits = this.events === events && error.length <= MAX_HELD_ERROR;
+    this.error = waits ? error : undefined;
+    return waits ? '' : redact(error, this.secrets);
   }
 }
 

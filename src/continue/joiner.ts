@@ -3,7 +3,7 @@ import { foundFailure, type Failure, type StatedError } from '../core/failure.ts
 import type { Upstream } from '../core/settings.ts';
 import type { JsonObject } from '../json/value.ts';
 import { Framer } from '../sse/framer.ts';
-import { closeIfWhole, readBlock } from '../wires/reader.ts';
+import { closeTail, isProgress, NOTHING, readBlock, wordsOf, type Dropped } from '../wires/reader.ts';
 import { capturedText, knownShape, type Shape } from '../wires/shapes.ts';
 import type { Reading, StreamReader, Wire } from '../wires/wire.ts';
 import type { RestartWatch } from './repeat.ts';
@@ -14,8 +14,8 @@ import type { Rewrite } from './transcript.ts';
 export class Joiner {
   /** Why the second answer is no use. Whatever `feed` gave before it is still good. */
   failure: Failure | StatedError | undefined;
-  /** Events that held output, shown or not: a model that is thinking has not stalled. */
-  outputs = 0;
+  /** Goes up with output that is more than white space, shown or not: a model that is thinking has not stalled. */
+  advances = 0;
   private readonly framer = new Framer();
   private readonly wire: Wire;
   private readonly reader: StreamReader;
@@ -68,9 +68,16 @@ export class Joiner {
     return joined;
   }
 
-  /** No more bytes will come. Gives those to `feed` so that a last event is read, if its data is whole. */
-  closeTail(): ByteString {
-    return closeIfWhole(this.framer) ?? '';
+  /** No more bytes will come. A last event whose data is whole is made ready for `feed`. */
+  closeTail(): Dropped {
+    return closeTail(this.framer);
+  }
+
+  /** Under `finish_reason: optional` a clean end stands in for the finish, and releases the text that is held. */
+  endCleanly(): ByteString {
+    if (this.reader.finished) return '';
+    this.reader.noteCleanEnd?.();
+    return this.reader.finished ? this.join('', undefined, NOTHING) : '';
   }
 
   private join(block: ByteString, data: JsonObject | undefined, reading: Reading): ByteString {
@@ -82,7 +89,7 @@ export class Joiner {
     if (reading.role === 'marker' && !finished) {
       return this.fail(foundFailure('no_finish', 'the second answer ended with no finish', true));
     }
-    if (reading.output !== 'none') this.outputs++;
+    if (reading.output !== 'none' && isProgress(wordsOf(reading))) this.advances++;
     if (reading.text !== '') this.lastDelta = data;
 
     // What precedes the repeat is nothing new, so an unfamiliar event there is dropped like any preamble.

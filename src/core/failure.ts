@@ -98,6 +98,8 @@ export interface Failure {
   response?: WholeResponse;
   /** The start of a body that was neither SSE nor JSON. */
   bodyStart?: string;
+  /** The upstream's words, which the client gets after our message and the log does not. */
+  quote?: string;
 }
 
 export function foundFailure(cause: FoundCause, detail: string, afterOutput = false): Failure {

@@ -111,7 +111,8 @@ export class Sink implements ExchangeSink {
     this.client.end();
   }
 
-  fail(failure: Failure, cut: CutReport | undefined, now: number): void {
+  fail(found: Failure, cut: CutReport | undefined, now: number): void {
+    const failure = withQuote(found);
     const { phase, answer } = this;
     const { call, record, preferences } = this.plan;
     const wire = wireOfEvents(call);
@@ -209,6 +210,11 @@ export class Sink implements ExchangeSink {
     this.client.write(this.body === 'heartbeats' ? Buffer.from(withoutBom(chunk.toString('latin1')), 'latin1') : chunk);
     this.body = 'begun';
   }
+}
+
+function withQuote(failure: Failure): Failure {
+  const { error, quote } = failure;
+  return quote ? { ...failure, error: { ...error, message: `${error.message}. It said: ${quote}` } } : failure;
 }
 
 /** An upstream's headers, made right for a stream that no hop may buffer, cache or compress. */

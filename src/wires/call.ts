@@ -155,6 +155,13 @@ function lastOfBatch(bytes: readonly Buffer[]): JsonBody | undefined {
   return JsonBody.scan(JsonList.scan(bytes)?.last() ?? []);
 }
 
+/** The most output that a call allows, over all its choices. */
+export function tokenLimitOf({ wire, body }: Call): number | undefined {
+  const requests = wire.generation?.requests;
+  const limit = body && requests?.tokenLimit(body);
+  return body && limit ? limit * (requests?.choices?.(body) ?? 1) : undefined;
+}
+
 /** The memory that a call's body takes. A compressed one is held in both forms. */
 export function bodySizeOf({ bytes = [], body, compressed }: Call): number {
   return sizeOf(bytes) + (body && compressed ? sizeOf(body.chunks) : 0);

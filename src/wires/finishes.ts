@@ -1,7 +1,7 @@
 import type { StatedError } from '../core/failure.ts';
 import { asObject, asText, type Json } from '../json/value.ts';
 
-/** What each finish reason means, on any wire. A reason that is not listed ends a whole answer. */
+/** What each finish reason means, on any wire. Any other ends a whole answer, unless its last word is `error`. */
 export const FINISH_REASONS = {
   /** No finish yet. */
   none: ['', 'null', 'none', 'unspecified', 'not_finished'],
@@ -61,6 +61,8 @@ const KINDS = new Map<string, FinishKind>(
   Object.entries(FINISH_REASONS).flatMap(([kind, reasons]) => reasons.map((reason) => [reason, kind as FinishKind])),
 );
 
+const ENDS_IN_ERROR = /(?<!^no)[-_ ]error$/;
+
 export interface Finish {
   /** As the upstream wrote it. */
   reason: string;
@@ -80,7 +82,9 @@ export function kindOfFinish(reason: string): FinishKind {
     .toLowerCase()
     .replace(/^finish_reason_/, '')
     .split(':', 2);
-  return KINDS.get(name.trim()) ?? (KINDS.get(detail.trim()) === 'unusable' ? 'unusable' : 'other');
+  const listed = KINDS.get(name.trim());
+  if (listed) return listed;
+  return KINDS.get(detail.trim()) === 'unusable' || ENDS_IN_ERROR.test(name) ? 'unusable' : 'other';
 }
 
 /** Reads a wire's finish field. `native` is the reason that a relay had from its own upstream. */

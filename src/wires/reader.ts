@@ -15,7 +15,7 @@ import { closingFor, type Framer } from '../sse/framer.ts';
 import { ToolArguments } from './arguments.ts';
 import { isNormalStop, type Finish } from './finishes.ts';
 import { errorIn, stateError } from './stated-error.ts';
-import type { Usage } from './usage.ts';
+import { reachedLimit, type Usage } from './usage.ts';
 import type { ReaderOptions, Reading, StreamEnd, StreamReader } from './wire.ts';
 
 export const NOTHING: Reading = { output: 'none', text: '' };
@@ -113,7 +113,9 @@ export abstract class BaseReader implements StreamReader {
   }
 
   get stoppedInsideCall(): boolean {
-    return this.hasOpenCall && this.hasFinish && isNormalStop(this.finish);
+    return (
+      this.hasOpenCall && this.hasFinish && isNormalStop(this.finish) && !reachedLimit(this, this.options.tokenLimit)
+    );
   }
 
   get toolArguments(): ToolArguments {
@@ -257,15 +259,34 @@ export function isPingEvent(block: ByteString): boolean {
   return PINGS.includes(event) || PINGS.includes(parseObject(data)?.type);
 }
 
-/** The bytes that close a framer's unfinished block, if its data is whole. Otherwise the block is dropped. */
-export function closeIfWhole(framer: Framer): ByteString | undefined {
-  const { data, error, stray } = readFields(framer.shortTail);
+/** What was lost of an unfinished block: some of its data, or only its start. A comment is no loss. */
+export type Dropped = 'data' | 'start' | undefined;
+
+/** No more bytes will come for a framer's unfinished block. It is closed if its data is whole, and else dropped. */
+export function closeTail(framer: Framer): Dropped {
+  const tail = framer.shortTail;
+  const { data, error, stray } = readFields(tail);
   const payload = error ?? data ?? stray;
   const whole = payload !== undefined && (payload.trim() === DONE || parseObject(payload) !== undefined);
   // An `error:` field may be plain text, which is whole once its line has ended.
-  if (whole || (error !== undefined && /[\r\n]$/.test(framer.tailEnd))) return closingFor(framer.tailEnd);
+  if (whole || (error !== undefined && /[\r\n]$/.test(framer.tailEnd))) {
+    framer.push(closingFor(framer.tailEnd));
+    return undefined;
+  }
   framer.takeTail();
-  return undefined;
+  return tail.includes('{') ? 'data' : /^[^:\s]/m.test(tail) ? 'start' : undefined;
+}
+
+/** Relays also keep a stream alive with spaces of no width. */
+const VISIBLE = /[^\s\u200b]/;
+
+/** Whether output is more than white space. `words` is absent for output that has none, such as an image. */
+export function isProgress(words: string | undefined): boolean {
+  return words === undefined || VISIBLE.test(words);
+}
+
+export function wordsOf({ text, piece }: Reading): string | undefined {
+  return text === '' ? piece : text + (piece ?? '');
 }
 
 /** Whether the unfinished last block of an unknown protocol is surely cut. Plain text may be whole at any length. */

@@ -1,5 +1,4 @@
 // Finds an error in a JSON document, in any provider's shape.
-import type { ByteString } from '../core/bytes.ts';
 import type { StatedError } from '../core/failure.ts';
 import {
   asObject,
@@ -34,7 +33,20 @@ const STATUS_BY_NAME: readonly (readonly [RegExp, number])[] = [
 const BEGINS_AS_LIMIT = /^(?:rate limit|too many requests|open api \w* ?request limit)/i;
 
 /** A document that has one of these is an answer, unless it also has an `error`, or an envelope that holds one. */
-const ANSWER_KEYS = ['choices', 'delta', 'candidates', 'content', 'output', 'data', 'result', 'results', 'embedding'];
+const ANSWER_KEYS = [
+  'choices',
+  'delta',
+  'candidates',
+  'content',
+  'output',
+  'results',
+  'embedding',
+  'embeddings',
+  'images',
+  'predictions',
+];
+/** These hold an answer too, but a failure may have its details there. */
+const PAYLOAD_KEYS = ['data', 'result'];
 /** Members in which providers report on the call itself, beside an answer. Deeper errors are a tool's or a filter's. */
 const REPORT_KEYS = ['base_resp', 'x_groq'];
 
@@ -47,15 +59,14 @@ const MESSAGES = ['message', 'msg', ...ERROR_MESSAGES, 'statusmsg', 'statusmessa
 const LESSER_MESSAGES = ['description', 'reason', 'title'];
 
 /** What providers write in a code or a message when all is well. */
-const ALL_IS_WELL = /^(?:0*|2\d\d|ok|success(?:ful)?|succeed(?:ed)?|none|null|false|no error|(?:请求|操作)?成功)\.?$/i;
+const ALL_IS_WELL =
+  /^(?:0*|2\d\d|ok|success(?:ful|fully .*)?|succeed(?:ed)?|done|accepted|submitted|queued|processing|none|null|false|no error|(?:请求|操作)?成功)\.?$/i;
 const FAILED = /^(?:error|fail(?:ed|ure)?)$/i;
 const NAMES_AN_ERROR = /error|exception/i;
 const NO_REASON = 'the upstream gave no reason';
 const MAX_WRAPPINGS = 3;
 /** An error is searched and copied several times. */
 const MAX_MESSAGE = 64 * 1024;
-
-const SEQUENCE_NUMBER = /("sequence_number"\s*:\s*)(\d+)/g;
 
 type Members = ReadonlyMap<string, Json | undefined>;
 
@@ -65,7 +76,8 @@ export function errorIn(document: JsonObject | undefined): StatedError | undefin
   if (saysSomething(document.error) || document.type === 'error' || document.object === 'error') {
     return stateError(document);
   }
-  const hasAnswer = ANSWER_KEYS.some((key) => hasContent(document[key]));
+  const isFilled = (key: string): boolean => hasContent(document[key]);
+  const hasAnswer = ANSWER_KEYS.some(isFilled) || (PAYLOAD_KEYS.some(isFilled) && !saysItFailed(document));
   const holder = hasAnswer
     ? REPORT_KEYS.map((key) => asObject(document[key])).find(reportsFailure)
     : [...envelopesOf(document), document].find(reportsFailure);
@@ -113,12 +125,6 @@ export function parseErrorBody(text: string): JsonObject | undefined {
   return asObject(Array.isArray(json) ? json[0] : json);
 }
 
-/** An error event as it must read after later `events`, where events are numbered. No other byte changes. */
-export function numberedAfter(events: ByteString, error: ByteString): ByteString {
-  const last = [...events.matchAll(SEQUENCE_NUMBER)].at(-1)?.[2];
-  return last === undefined ? error : error.replace(SEQUENCE_NUMBER, (_, key: string) => key + (Number(last) + 1));
-}
-
 /** Whether an object that holds no answer says that the call failed. */
 function reportsFailure(object: JsonObject | undefined): boolean {
   if (!object) return false;
@@ -138,6 +144,10 @@ function reportsFailure(object: JsonObject | undefined): boolean {
   if (members.size === 1 && (hasContent(members.get('detail')) || has(['statuscode']))) return true;
   const hasBadStatus = asErrorStatus(status) !== undefined || asErrorStatus(members.get('statuscode')) !== undefined;
   return hasBadStatus || (has(CODES) && has(MESSAGES));
+}
+
+function saysItFailed({ success, code }: JsonObject): boolean {
+  return success === false || asErrorStatus(code) !== undefined;
 }
 
 function envelopesOf(document: JsonObject): JsonObject[] {

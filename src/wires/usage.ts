@@ -9,6 +9,11 @@ export interface Usage {
   reasoningTokens?: number;
 }
 
+/** Whether an answer stopped for length, whatever its finish says: vLLM reports `tool_calls` even then. */
+export function reachedLimit({ outputTokens = 0 }: Usage, tokenLimit = Infinity): boolean {
+  return outputTokens >= tokenLimit;
+}
+
 /** Chat, Responses and embeddings. */
 export function openAiUsage(stated: Json | undefined): Usage {
   const usage = asObject(stated);

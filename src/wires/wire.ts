@@ -122,6 +122,8 @@ export interface ReaderOptions {
   choices: number;
   /** `finish_reason: optional`: the end marker alone proves an answer whole, or a clean end on some wires. */
   finishOptional: boolean;
+  /** The most output that the request allows, over all its choices. */
+  tokenLimit?: number;
 }
 
 /** Follows one stream of events. It never alters them. */

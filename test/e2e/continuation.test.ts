@@ -385,3 +385,28 @@ describe("the SDKs' helpers give the same message after a join as without a cut"
     expect(await gateway.record(1)).toMatchObject({ continued: true });
   });
 });
+
+describe.each([chat, SCRIPTS.gemini])('a second answer on $name', (wire) => {
+  const optional = { ...ENABLED, upstream: { finish_reason: 'optional' } };
+
+  test('may end cleanly with no finish, under finish_reason: optional', async () => {
+    const { reply, record } = await exchange(wire.request(), [cut(wire), streams(wire.begun(REST))], optional);
+    expect([wire.read(reply.text).text, record.outcome]).toEqual([WHOLE, 'complete']);
+  });
+
+  test('that ends inside an event is still cut', async () => {
+    const second = streams(wire.begun(REST), wire.delta('lost').slice(0, 30));
+    const { record } = await exchange(wire.request(), [cut(wire), second], optional);
+    expect(record.outcome).toBe('truncated');
+  });
+
+  test('that goes on in white space has stalled', async () => {
+    steadyTime();
+    const second = streams(wire.preamble, Array(300).fill([wire.delta(' '), 10]));
+    const { record } = await exchange(wire.request(), [cut(wire), second], {
+      ...ENABLED,
+      timeouts: { stall: '200ms' },
+    });
+    expect(record.attempts[1].outcome).toBe('timeout');
+  });
+});

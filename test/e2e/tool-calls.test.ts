@@ -34,9 +34,7 @@ describe.each(Object.keys(CALLS))('%s', (name) => {
     const kept = events.slice(0, -1).join('');
     expect(reply.text.slice(0, kept.length)).toBe(kept);
     expect(wire.read(reply.text).finished).toBe(false);
-    expect(wire.read(reply.text).error.message).toMatch(
-      name === 'chat' && after[0] === HANG ? /^upstream_timeout/ : INSIDE_CALL,
-    );
+    expect(wire.read(reply.text).error.message).toMatch(INSIDE_CALL);
     expect(record.advice).toBe('retry');
   });
 
@@ -196,4 +194,25 @@ test.each([
   for (let turn = 0; turn < 12; turn++)
     await gateway.send(chat.request({ messages: [{ role: 'user', content: `${turn}` }] }));
   expect([main.requests.length, backup.requests.length]).toEqual([12, 0]);
+});
+
+describe('a stop inside a call is one for length if the usage has reached the limit', () => {
+  const usage = { prompt_tokens: 1, completion_tokens: 7 };
+  const message = { tool_calls: [{ id: 'c1', function: { name: 'f', arguments: CUT.join('') } }] };
+  const json = answers(200, { choices: [{ message, finish_reason: 'tool_calls' }], usage });
+  const { open, piece, stop } = CALLS.chat;
+  const events = streams(open, CUT.map(piece), stop(''), data({ choices: [], usage }), chat.marker);
+
+  test.each([
+    ['JSON', false, json, {}],
+    ['JSON sent as events', true, json, {}],
+    ['a held stream', true, events, { hold: 'all' }],
+    ['a folded stream', false, events, { upstream: { stream: 'force' } }],
+  ])('in %s', async (_name, stream, script, config) => {
+    const atLimit = await judge(chat.request({ stream, max_tokens: 7 }), script, config);
+    expect([atLimit.record.outcome, atLimit.calls]).toEqual(['complete', 1]);
+    expect(atLimit.reply.text).toContain('"finish_reason":"tool_calls"');
+    const below = await judge(chat.request({ stream, max_tokens: 8 }), script, config);
+    expect(below.record.outcome).toBe('truncated');
+  });
 });

@@ -2,6 +2,7 @@ import { asObject, hasContent, objectsOf, type JsonObject } from '../../json/val
 import { isCutShort } from '../arguments.ts';
 import { isNormalStop, readFinish, type Finish } from '../finishes.ts';
 import { hasThought, tokenText, weightier } from '../reader.ts';
+import { errorIn } from '../stated-error.ts';
 import { openAiUsage } from '../usage.ts';
 import type { AnswerSummary, Reading } from '../wire.ts';
 
@@ -65,7 +66,10 @@ function stoppedInsideCall(choice: JsonObject): boolean {
 export function finishOf(choice: JsonObject): Finish | undefined {
   if (!choice.finish_reason) return undefined;
   const native = choice.native_finish_reason ?? asObject(choice.provider_specific_fields)?.native_finish_reason;
-  return readFinish(choice.finish_reason, native);
+  const finish = readFinish(choice.finish_reason, native);
+  // A choice may have an error of its own, whatever its reason says.
+  const stated = finish?.error || choice.error ? errorIn(choice) : undefined;
+  return finish && stated ? { ...finish, error: stated } : finish;
 }
 
 export function usageOf(chunk: JsonObject): JsonObject | undefined {

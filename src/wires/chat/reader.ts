@@ -76,7 +76,7 @@ export class ChatReader extends BaseReader {
       const content = contentOf(choice, asObject(choice.delta));
       const finish = finishOf(choice);
       const failure = finish?.error;
-      failed ??= failure && (errorIn(choice) ?? failure);
+      failed ??= failure;
       finishes ||= finish !== undefined;
       this.legacy ||= typeof choice.text === 'string' && choice.delta === undefined;
       this.choices.note(index, finish !== undefined && !failure);
@@ -96,7 +96,7 @@ export class ChatReader extends BaseReader {
     else if (hadFinish) this.closing ||= this.finishStandsAlone && usage !== undefined;
     else if (this.hasFinish) {
       this.finishStandsAlone = true;
-      this.closing = this.lastOutput === 'text';
+      this.closing = this.lastOutput === 'text' || this.stoppedInsideCall;
     }
 
     const [choice] = choices;

@@ -41,6 +41,8 @@ function messageSteps({ message, ...closing }: JsonObject, index: number, split:
   // Annotations, audio and whatever else a provider adds go whole, once the text that they refer to is out.
   const others = Object.entries(fields).filter(([key, value]) => !STREAMED.includes(key) && hasContent(value));
   const rest = others.length > 0 ? [Object.fromEntries(others)] : [];
+  // A whole answer needs no finish reason, but a stream without one is a cut.
+  if (streamed.length + calls.length > 0) closing.finish_reason ||= calls.length > 0 ? 'tool_calls' : 'stop';
   return [
     ...[opening, ...streamed, ...calls, ...rest].map((delta) => ({ index, delta, finish_reason: null })),
     { ...closing, index, delta: {} },

@@ -6,7 +6,10 @@ import { deltasOf, type Split } from '../wire.ts';
 type Event = JsonObject & { type: string };
 
 export function render(answer: JsonObject, split?: Split): ByteString[] {
-  const { content, stop_reason, stop_sequence, stop_details, container, context_management } = answer;
+  const { content, stop_sequence, stop_details, container, context_management } = answer;
+  // A whole answer needs no stop reason, but a stream without one is a cut.
+  const last = objectsOf(content).at(-1);
+  const stop_reason = answer.stop_reason || (last ? (last.type === 'tool_use' ? 'tool_use' : 'end_turn') : null);
   // The SDKs write into `usage` without looking whether it is there.
   const usage = asObject(answer.usage) ?? {};
   const message = {

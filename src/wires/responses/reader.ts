@@ -1,4 +1,5 @@
 import type { ByteString } from '../../core/bytes.ts';
+import type { StatedError } from '../../core/failure.ts';
 import { asCount, asObject, asText, hasContent, objectsOf, type Json, type JsonObject } from '../../json/value.ts';
 import { writeEvent, type SseFields } from '../../sse/fields.ts';
 import { isCutShort, type ArgumentPiece } from '../arguments.ts';
@@ -164,7 +165,7 @@ export class ResponsesReader extends BaseReader {
     const summary = summarise(response);
     this.responseId ??= summary?.id;
     if (summary) this.noteUsage(summary);
-    const error = status === 'failed' ? stateError(sent.error) : summary?.error;
+    const error = status === 'failed' ? stateError(sent.error) : (summary?.error ?? errorMemberOf(sent));
     if (error) {
       this.sawFailed = true;
       return { output: 'none', text: '', error, missed: true };
@@ -176,6 +177,10 @@ export class ResponsesReader extends BaseReader {
     if (this.sawOutput || summary?.blank || !hasContent(sent.output)) return FINISH;
     return { output: 'other', text: summary?.text ?? '', finishes: true };
   }
+}
+
+function errorMemberOf({ error }: JsonObject): StatedError | undefined {
+  return error ? errorIn({ error }) : undefined;
 }
 
 function argumentsOf(item: JsonObject): Json | undefined {
