@@ -112,6 +112,8 @@ export function judgeWholeBody(
   // Only an answer that becomes events is needed in full.
   const json = parseObject(decodeUtf8(call.stream ? bare : shortened(bare)));
   if (!json) return judgeNonObject(upstream, body);
+  if (call.stream && partsIn(json) > MAX_RENDERED_PARTS)
+    return foundFailure('too_large', `a JSON answer to a stream request has over ${MAX_RENDERED_PARTS} parts`);
   const { generation } = call.wire;
   const summary = generation?.summarise(json);
   const error = errorIn(json) ?? (summary ? errorInAnswer(upstream, summary) : errorInNonAnswer(json));
@@ -120,8 +122,6 @@ export function judgeWholeBody(
     const isCut = summary?.stoppedInsideCall && !reachedLimit(summary, tokenLimitOf(call));
     return isCut ? foundFailure('unfinished_call', INSIDE_CALL, true) : whole(summary !== undefined, summary);
   }
-  if (partsIn(json) > MAX_RENDERED_PARTS)
-    return foundFailure('too_large', `a JSON answer to a stream request has over ${MAX_RENDERED_PARTS} parts`);
   const events = summary && generation?.render(json);
   return events ?? foundFailure('bad_body', 'the upstream answered 200 with JSON that is no answer');
 }

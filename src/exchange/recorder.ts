@@ -60,7 +60,8 @@ export class Recorder {
     record.upstream = upstream.name;
     if (attempt.joiner) {
       entry.continuation = true;
-      record.continued ||= attempt.gaveOutput;
+      // A second answer may supply nothing but the finish.
+      record.continued ||= attempt.gaveOutput || outcome === 'complete';
     }
     const silence = now - clocks.lastByteAt;
     if (clocks.maxGap !== undefined) {

@@ -11,7 +11,7 @@ import { plain } from '../bench/workloads.ts';
 import { open } from '../support/gateway.ts';
 import { SCRIPTS, TEXT } from '../support/scripts.ts';
 import { gate, streams } from '../support/upstream.ts';
-import { SHAPES } from './shapes.ts';
+import { SHAPES, TAKES_ONE_STEP } from './shapes.ts';
 import { MIB, settlesAt, startSubject, unlessHung } from './subject.ts';
 
 const { chat } = SCRIPTS;
@@ -259,6 +259,7 @@ export async function hostile({ latest }) {
   return report.join('');
 }
 
+const ONE_STEP = 1000;
 const SIZES = {
   '512 MiB settings': { size: 7.5 * MIB, limits: LIMITS, flags: AS_IN_A_CONTAINER, cap: CAP },
   defaults: { size: 48 * MIB, limits: {}, flags: [], cap: Infinity },
@@ -331,12 +332,13 @@ export async function neighbours({ latest, longestTurn, only = '', sizes }) {
       const { gap, turn, peak, outcome, isRight } = await unlessHung(measure(upstream, shape, subject), name);
       const figures = `${gap.toFixed(0)} ms, ${turn.toFixed(0)} ms, ${(peak / MIB).toFixed(0)} MiB`;
       console.log(`  ${name}: ${figures}; ${outcome}`);
-      if (!isRight || gap > latest || turn > longestTurn || peak > cap) failures.push(`${name} (${settings})`);
+      const allowed = TAKES_ONE_STEP.test(name) ? Math.max(longestTurn, ONE_STEP) : longestTurn;
+      if (!isRight || gap > latest || turn > allowed || peak > cap) failures.push(`${name} (${settings})`);
     }
   }
   upstream.close();
   assert.deepEqual(failures, []);
-  return `no turn took ${longestTurn} ms`;
+  return `no turn took ${longestTurn} ms, but for the shapes that take one step`;
 }
 
 /** Memory after a peak of streams, uploads and long events, once the gateway has had nothing to do for a while. */

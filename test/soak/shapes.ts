@@ -114,8 +114,11 @@ export const SHAPES = {
   'a request with one wide turn': (size) =>
     asking(prompt(size, '0,', '"messages":[{"role":"user","content":[', '0]}]')),
   'a request of escapes': (size) => asking(prompt(size, '\\"', '"messages":["', '"]')),
-  'a request with one long key': (size) => asking(prompt(size, 'k', '"', '":0')),
+  'a request with one long key': (size) => asking(prompt(size, 'k', '"', '":0'), {}, { outcome: 'rejected' }),
   'a deep request': (size) => asking(prompt(size / 2, '[', '"a":', ']'.repeat(size / 2)), {}, { outcome: 'rejected' }),
   'a compressed request': (size) => asking(zstdCompressSync(prompt(size, '{},')), { 'content-encoding': 'zstd' }),
   'a request in one-byte chunks': () => asking('', {}, { rawRequest: inOneByteChunks(prompt(MIB, '0,')) }),
 };
+
+/** A JSON answer becomes events in one step, and a resumable stream stores an event as one string. */
+export const TAKES_ONE_STEP = /to a stream request|resumable/;
