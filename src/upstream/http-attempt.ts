@@ -6,6 +6,7 @@ import type { Dispatcher } from 'undici';
 import type { ConnectionFault } from '../core/failure.ts';
 import { headerValue, isLabelledSse, type HeaderMap } from '../core/http.ts';
 import type { Upstream } from '../core/settings.ts';
+import type { DirectResponse } from './direct-reads.ts';
 import { atEndOfTick } from './end-of-tick.ts';
 import { responseHeaders } from './headers.ts';
 import { LARGE_READ, Pacer, type Paced } from './pacer.ts';
@@ -71,7 +72,9 @@ function readBeforeFailing(socket: Socket): void {
 }
 
 /** One request over undici. Its callbacks are synchronous, so an event costs no promise and no stream. */
-export class HttpAttempt implements Dispatcher.DispatchHandler, AttemptHandle, Paced {
+export class HttpAttempt implements Dispatcher.DispatchHandler, AttemptHandle, DirectResponse, Paced {
+  bytesForParser: number | undefined;
+  isChunked = false;
   /** Gives the connection back, saying whether the response came to its end. */
   release: ((isWhole: boolean) => void) | undefined;
   redirects: { follows(status: number, headers: HeaderMap): boolean } | undefined;
@@ -100,6 +103,10 @@ export class HttpAttempt implements Dispatcher.DispatchHandler, AttemptHandle, P
     this.listener = listener;
     this.upstream = upstream;
     this.readsAnswer = readsAnswer;
+  }
+
+  get takesChunks(): boolean {
+    return !this.bodyOver && this.controller?.paused === false;
   }
 
   pause(): void {
@@ -158,6 +165,7 @@ export class HttpAttempt implements Dispatcher.DispatchHandler, AttemptHandle, P
       this.dropsBody = true;
       return;
     }
+    this.isChunked = received['transfer-encoding'] === 'chunked';
     this.bytesLeft = Number(headerValue(received, 'content-length'));
     // They are views of the socket's read, which they would keep alive for as long as the stream.
     controller.rawHeaders = null;
@@ -176,11 +184,15 @@ export class HttpAttempt implements Dispatcher.DispatchHandler, AttemptHandle, P
     this.listener?.head(status, headers);
   }
 
-  onResponseData(controller: Dispatcher.DispatchController, chunk: Buffer): void {
+  onResponseData(_controller: Dispatcher.DispatchController, chunk: Buffer): void {
+    this.takeData(chunk);
+  }
+
+  takeData(chunk: Buffer): void {
     this.bytesLeft -= chunk.length;
     if (this.dropsBody) return;
     if (this.decoder) {
-      if (!this.decoder.write(chunk)) controller.pause();
+      if (!this.decoder.write(chunk)) this.controller?.pause();
     } else if (this.arrived) {
       this.arrived.push(chunk);
     } else {

@@ -1,7 +1,7 @@
 import { Client, EnvHttpProxyAgent, type Dispatcher } from 'undici';
 import { MAX_HEADER_BYTES } from '../core/http.ts';
 import type { Upstream } from '../core/settings.ts';
-import { directConnector } from './direct-reads.ts';
+import { directConnectors, type DirectConnection } from './direct-reads.ts';
 import type { HttpAttempt } from './http-attempt.ts';
 import { outboundProxies } from './outbound-proxy.ts';
 
@@ -21,6 +21,11 @@ export interface Pool {
   /** A request with `reset` gets a new connection, which serves no other. */
   send(request: Dispatcher.DispatchOptions, attempt: HttpAttempt): void;
   destroy(): Promise<unknown>;
+}
+
+interface Connection {
+  client: Client;
+  direct: DirectConnection;
 }
 
 export function openPool(upstream: Upstream): Pool {
@@ -43,33 +48,41 @@ export function openPool(upstream: Upstream): Pool {
 /** undici's own pool goes through its busy connections for every request, and under long streams there are thousands. */
 function directPool(origin: string, timeout: number): Pool {
   const { keepAliveTimeout, maxHeaderSize, ...socketOptions } = OPTIONS;
-  const options = {
-    allowH2: false,
-    keepAliveTimeout,
-    maxHeaderSize,
-    connect: directConnector({ ...socketOptions, timeout }),
-  };
+  const connectorFor = directConnectors({ ...socketOptions, timeout });
   const all = new Set<Client>();
   /** The last one used is the next, so that the spare ones time out. */
-  const idle: Client[] = [];
+  const idle: Connection[] = [];
 
-  function open(): Client {
-    const client = new Client(origin, options);
+  function open(): Connection {
+    const direct: DirectConnection = { response: undefined };
+    const client = new Client(origin, {
+      allowH2: false,
+      keepAliveTimeout,
+      maxHeaderSize,
+      connect: connectorFor(direct),
+    });
+    const connection = { client, direct };
     all.add(client);
-    return client.on('disconnect', () => {
-      const index = idle.indexOf(client);
+    client.on('disconnect', () => {
+      const index = idle.indexOf(connection);
       if (index < 0) return;
       idle.splice(index, 1);
       all.delete(client);
     });
+    return connection;
   }
 
   return {
     send(request, attempt) {
       const { reset } = request;
-      const client = (!reset && idle.pop()) || open();
-      attempt.release = (isWhole) => (isWhole && !reset ? idle.push(client) : all.delete(client));
-      client.dispatch(request, attempt);
+      const connection = (!reset && idle.pop()) || open();
+      connection.direct.response = attempt;
+      attempt.release = (isWhole) => {
+        connection.direct.response = undefined;
+        if (isWhole && !reset) idle.push(connection);
+        else all.delete(connection.client);
+      };
+      connection.client.dispatch(request, attempt);
     },
     destroy: () => Promise.all(all.values().map((client) => client.destroy())),
   };

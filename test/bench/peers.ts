@@ -15,13 +15,14 @@ const WORKLOADS = {
   idle: undefined,
 };
 const TARGETS = {
-  paced: { nginx: 1.7, fastify: 0.8, portkey: 0.33 },
-  burst: { nginx: 2, fastify: 0.5, portkey: 0.1 },
-  plain: { nginx: 2.5, fastify: 0.7, portkey: 0.1 },
-  agent: { nginx: 2, fastify: 1.2, portkey: 0.05 },
-  idle: { nginx: 1.7, fastify: 1, portkey: 0.33 },
+  paced: { nginx: 1.45, fastify: 0.8, portkey: 0.35 },
+  burst: { nginx: 1.5, fastify: 0.9, portkey: 0.06 },
+  plain: { nginx: 2.4, fastify: 0.55, portkey: 0.09 },
+  agent: { nginx: 2.2, fastify: 0.8, portkey: 0.07 },
+  idle: { nginx: 1.8, fastify: 0.8, portkey: 0.33 },
 };
-const PEERS = ['nginx', 'fastify', 'portkey', 'nginx-64k', 'bare'];
+const USUAL_PEERS = ['nginx', 'fastify', 'portkey', 'bare'];
+const PEERS = [...USUAL_PEERS, 'nginx-64k', 'other'];
 /** In milliseconds, beyond nginx's. */
 const ADDED_DELAY = 0.2;
 const IDLE_STREAMS = 4000;
@@ -32,7 +33,7 @@ const { values, positionals } = parseArgs({
   allowPositionals: true,
   options: {
     rounds: { type: 'string', default: '7' },
-    peers: { type: 'string', default: PEERS.join() },
+    peers: { type: 'string', default: USUAL_PEERS.join() },
   },
 });
 const rounds = Number(values.rounds);

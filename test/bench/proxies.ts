@@ -93,7 +93,7 @@ const LOOPBACK_ONLY = `
   };`;
 
 const COMMANDS = {
-  async streamward(folder, port, { origin, caFile }, { env, ...config }) {
+  async streamward(folder, port, { origin, caFile }, { env, ...config }, root = ROOT) {
     const file = join(folder, 'streamward.yaml');
     const admin = `127.0.0.1:${await freePort()}`;
     await writeFile(
@@ -101,9 +101,11 @@ const COMMANDS = {
       JSON.stringify({ listen: `127.0.0.1:${port}`, admin, upstreams: [{ url: origin }], ...config }),
     );
     const profile = process.env.STREAMWARD_BENCH_NODE_FLAGS?.split(' ') ?? [];
-    const command = [process.execPath, ...profile, join(ROOT, 'dist/main.js'), '--config', file];
+    const command = [process.execPath, ...profile, join(root, 'dist/main.js'), '--config', file];
     return { command, env: { ...env, NODE_EXTRA_CA_CERTS: caFile }, adminUrl: `http://${admin}` };
   },
+  /** Another built checkout of Streamward, to compare a change with. */
+  other: (...given) => COMMANDS.streamward(...given, process.env.STREAMWARD_BENCH_OTHER),
   'nginx-64k': (folder, port, upstream) => COMMANDS.nginx(folder, port, upstream, { tuning: AS_NODE_READS }),
   async nginx(folder, port, upstream, { tuning = '' }) {
     await writeFile(join(folder, 'nginx.conf'), nginxConfig(folder, port, upstream, tuning));

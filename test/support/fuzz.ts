@@ -9,7 +9,7 @@ if (scale > 1) vi.setConfig({ testTimeout: 0 });
 /** Checks `predicate` on values from `arbitrary`. A failure prints its seed and the smallest failing value. */
 export async function forAll(arbitrary, predicate, runs = 100) {
   await fc.assert(
-    fc.property(arbitrary, (value) => void predicate(value)),
+    fc.asyncProperty(arbitrary, async (value) => void (await predicate(value))),
     { seed, numRuns: runs * scale },
   );
 }
