@@ -7,7 +7,7 @@ import { join } from 'node:path';
 import { parseArgs } from 'node:util';
 import { makeCertificate } from '../support/nginx.ts';
 import { SCRIPTS } from '../support/scripts.ts';
-import { freePort, program, run, sharedPath, startProgram } from '../support/tools.ts';
+import { freePort, program, run, startProgram } from '../support/tools.ts';
 import { figure, measureCpu, median, medianRatio, printHead, printRow, startWarm } from './compare.ts';
 import { startBenchUpstream, together } from './load.ts';
 import { pinLoadGenerator, startProxy } from './proxies.ts';
@@ -20,6 +20,7 @@ import {
   chatEvents,
   paced,
   plain,
+  recordings,
   textEvents,
   wordsOf,
 } from './workloads.ts';
@@ -60,26 +61,6 @@ const burst = (more) => burstOf(textEvents(300), more);
 /** The same workload with more headers, worked out for each request. */
 function withHeaders(workload, more) {
   return { ...workload, request: () => ({ ...workload.request(), headers: more() }) };
-}
-
-/** Every recording of a wire that ends properly, in turn, each event an HTTP chunk. */
-async function recordings(wire) {
-  const index = JSON.parse(await readFile(sharedPath('streams/index.json'), 'utf8'));
-  const files = index.filter((entry) => entry.wire === wire && entry.outcome === 'complete' && entry.finish_reason);
-  const streams = await Promise.all(
-    files.map(async ({ file }) => (await readFile(sharedPath('streams', file), 'utf8')).split(/(?<=\n\r?\n)/)),
-  );
-  const serves = streams.map(together);
-  let next = 0;
-  return {
-    request: asking(SCRIPTS[wire].request()),
-    concurrency: 16,
-    count: serves.length * Math.ceil(100_000 / streams.flat().length),
-    unit: 'event',
-    units: streams.flat().length / streams.length,
-    serve: (response) => serves[next++ % serves.length](response),
-    isWhole: (size, tail) => size > 0 && !/"upstream_[a-z_]+: /.test(tail),
-  };
 }
 
 /** An upstream at `/first` that does something else, and a healthy one. */
@@ -129,7 +110,7 @@ const CASES = {
     ]),
   ),
   ...Object.fromEntries(
-    Object.keys(SCRIPTS).map((wire) => [`${wire}, recordings`, async () => ({ workload: await recordings(wire) })]),
+    Object.keys(SCRIPTS).map((wire) => [`${wire}, recordings`, () => ({ workload: recordings(wire) })]),
   ),
   'Chinese text, burst': () => ({ workload: burstOf(textEvents(300, ['河流', '带走', '泥沙', '，', '🌊'])) }),
   'tool-call deltas, burst': () => ({

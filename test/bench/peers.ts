@@ -4,14 +4,15 @@ import { parseArgs } from 'node:util';
 import { figure, measureCpu, measureMemory, median, medianRatio, printHead, printRow, startWarm } from './compare.ts';
 import { startBenchUpstream } from './load.ts';
 import { installPeers, pinLoadGenerator, versions } from './proxies.ts';
-import { agent, burstOf, paced, plain, textEvents } from './workloads.ts';
+import { agent, burstOf, paced, plain, recordings, textEvents } from './workloads.ts';
 
 /** Each turn is long enough to hold its share of V8's full collections, which a median would otherwise leave out. */
 const WORKLOADS = {
-  paced: paced(),
-  burst: burstOf(textEvents(300), { count: 4000 }),
-  plain: plain({ count: 20_000 }),
-  agent: agent({ count: 2000 }),
+  paced,
+  burst: () => burstOf(textEvents(300), { count: 4000 }),
+  plain: () => plain({ count: 20_000 }),
+  agent: () => agent({ count: 2000 }),
+  recordings,
   idle: undefined,
 };
 const TARGETS = {
@@ -19,6 +20,7 @@ const TARGETS = {
   burst: { nginx: 1.5, fastify: 0.9, portkey: 0.06 },
   plain: { nginx: 2.4, fastify: 0.55, portkey: 0.09 },
   agent: { nginx: 2.2, fastify: 0.8, portkey: 0.07 },
+  recordings: { nginx: 2.2 },
   idle: { nginx: 1.8, fastify: 0.8, portkey: 0.33 },
 };
 const USUAL_PEERS = ['nginx', 'fastify', 'portkey', 'bare'];
@@ -51,7 +53,7 @@ printHead('Workload', 'Streamward', ...peers.map((name) => `of ${name} (its own;
 const processes = [];
 let delays;
 for (const name of positionals.length > 0 ? positionals : Object.keys(WORKLOADS)) {
-  const workload = WORKLOADS[name];
+  const workload = WORKLOADS[name]?.();
   let results;
   if (workload) {
     for (const proxy of proxies.slice(processes.length)) processes.push(await startWarm(proxy, upstream));

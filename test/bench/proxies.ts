@@ -153,6 +153,7 @@ export async function startProxy(name, upstream, config = {}) {
   process.setMaxListeners(0).once('exit', () => started.child.kill('SIGKILL'));
   return {
     name,
+    pid,
     url: `http://127.0.0.1:${port}`,
     adminUrl,
     headers,

@@ -1,6 +1,8 @@
-// The five workloads on which Streamward is compared with its peers, and the parts that others are built from.
+// The workloads on which Streamward is compared with its peers, and the parts that others are built from.
+import { readFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { SCRIPTS } from '../support/scripts.ts';
+import { sharedPath } from '../support/tools.ts';
 import { openStream, together } from './load.ts';
 
 const VOCABULARY = 'The river carries silt from the hills, and leaves it where the current slows.\n'.split(/(?= )/);
@@ -148,6 +150,33 @@ export const agent = (more = {}) =>
     units: 1,
     ...more,
   });
+
+/** Every recording that ends properly, in turn, each event an HTTP chunk. Without a wire, those of all four. */
+export function recordings(wire) {
+  const read = (file) => readFileSync(sharedPath('streams', file), 'utf8');
+  const streams = JSON.parse(read('index.json'))
+    .filter((entry) => (wire ?? entry.wire) === entry.wire && entry.outcome === 'complete' && entry.finish_reason)
+    .map((entry, index) => {
+      const events = read(entry.file).split(/(?<=\n\r?\n)/);
+      const { headers, ...request } = SCRIPTS[entry.wire].request();
+      return {
+        events,
+        serve: together(events),
+        ask: asking({ ...request, headers: { ...headers, 'x-stream': `${index}` } }),
+      };
+    });
+  const events = streams.flatMap((stream) => stream.events).length;
+  let next = 0;
+  return {
+    request: () => streams[next++ % streams.length].ask(),
+    concurrency: 16,
+    count: streams.length * Math.ceil(300_000 / events),
+    unit: 'event',
+    units: events / streams.length,
+    serve: (response, { headers }) => streams[headers['x-stream']].serve(response),
+    isWhole: (size, tail) => size > 0 && !/"upstream_[a-z_]+: /.test(tail),
+  };
+}
 
 /** Streams that have begun and then pause. `whilePaused` runs once all have been heard from. */
 export function idle(count, whilePaused) {
