@@ -62,7 +62,9 @@ export function asCount(value: Json | undefined): number | undefined {
 export function hasContent(value: Json | undefined, depth = 4): boolean {
   if (value === undefined || value === null || value === '') return false;
   if (typeof value !== 'object' || depth === 0) return true;
-  return Object.values(value).some((member) => hasContent(member, depth - 1));
+  if (Array.isArray(value)) return value.some((member) => hasContent(member, depth - 1));
+  for (const key in value) if (hasContent(value[key], depth - 1)) return true;
+  return false;
 }
 
 /** Errors and envelopes have a few members. Listing those of a huge object takes long, so it is done once. */

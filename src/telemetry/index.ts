@@ -42,10 +42,11 @@ export function createTelemetry({ settings, vitals, logTo }: TelemetryOptions): 
     metricsContentType: metrics.contentType,
     record(record) {
       const now = Date.now();
-      log.record(record, now);
+      const json = JSON.stringify(record);
+      log.record(record, now, json);
       metrics.record(record);
       tracing?.record(record, now);
-      board.add(record, now);
+      board.add(record, now, json);
     },
     heartbeat: metrics.heartbeat,
     configure(reloaded) {

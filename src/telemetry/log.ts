@@ -15,20 +15,20 @@ export interface LineWriter {
 
 /** The gateway's log: JSON lines, or lines for people on a terminal. */
 export function createLog(level: LogLevel, output: LineWriter) {
-  const write = (json: string): void => {
-    if (output.isTerminal) return output.write(prettyLine(json));
-    // JSON has escaped every ASCII control character except DEL.
-    output.write(`${isAscii(json) && !json.includes('\x7f') ? json : escapeControls(json)}\n`);
+  const write = (line: string, fields = line): void => {
+    if (output.isTerminal) return output.write(prettyLine(line));
+    // JSON has escaped every ASCII control character except DEL. Searching `fields` alone saves copying the line.
+    output.write(`${isAscii(fields) && !fields.includes('\x7f') ? line : escapeControls(line)}\n`);
   };
   const logger = pino(
     { level, base: null, timestamp: () => timeField(Date.now()), formatters: { level: (label) => ({ level: label }) } },
     { write: (line) => write(line.trimEnd()) },
   );
-  const record = (record: ExchangeRecord, now: number): void => {
+  const record = (record: ExchangeRecord, now: number, json: string): void => {
     const level = record.outcome === 'complete' || record.outcome === 'client_gone' ? 'info' : 'warn';
     if (!logger.isLevelEnabled(level)) return;
     // The same line as pino's, made faster: pino visits each field in JavaScript.
-    write(`{"level":"${level}"${timeField(now)},${JSON.stringify(record).slice(1, -1)},"msg":"exchange"}`);
+    write(`{"level":"${level}"${timeField(now)},${json.slice(1, -1)},"msg":"exchange"}`, json);
   };
   return { logger, record };
 }

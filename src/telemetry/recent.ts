@@ -37,8 +37,8 @@ export class RecentRecords {
     this.mostPages = mostPages;
   }
 
-  add(record: ExchangeRecord, time: number): void {
-    const line = `{"time":${time},${JSON.stringify(record).slice(1)}\n`;
+  add(json: string, time: number): void {
+    const line = `{"time":${time},${json.slice(1)}\n`;
     const size = Buffer.byteLength(line);
     if (size > PAGE_BYTES) return;
     let [page] = this.pages;

@@ -68,12 +68,12 @@ export class StatusBoard {
     this.startedAt = now;
   }
 
-  add(record: ExchangeRecord, now: number): void {
+  add(record: ExchangeRecord, now: number, json = JSON.stringify(record)): void {
     // A rejoin repeats the outcome of an answer that has its own record.
     const isRejoin = record.follows !== undefined;
     const kind = (!isRejoin && problemOf(record)) || 'plain';
     const hasSample = record.attempts.some(({ sample }) => sample !== undefined);
-    this.recordsOf(kind).add(hasSample ? excerpt(record) : record, now);
+    this.recordsOf(kind).add(hasSample ? JSON.stringify(excerpt(record)) : json, now);
     if (isRejoin) return;
     this.history.add(record, now);
     this.trends.add(record, now);

@@ -78,6 +78,8 @@ export interface Finish {
  * with the prefix of a protobuf enum.
  */
 export function kindOfFinish(reason: string): FinishKind {
+  const plain = KINDS.get(reason);
+  if (plain) return plain;
   const [name = '', detail = ''] = reason
     .toLowerCase()
     .replace(/^finish_reason_/, '')

@@ -16,7 +16,7 @@ describe('recent records', () => {
     ['size', '界'.repeat(10_000), 4 * Math.floor(PAGE_BYTES / 30_000)],
   ])('are bounded by %s, and the newest are kept whole', (_bound, user, most) => {
     const recent = new RecentRecords(4);
-    for (let time = 1; time <= 3 * most; time++) recent.add(recordOf({ user }), time);
+    for (let time = 1; time <= 3 * most; time++) recent.add(JSON.stringify(recordOf({ user })), time);
     const kept = recent.newest(Infinity);
     expect(kept.map(({ time }) => time)).toEqual(Array.from({ length: most }, (_, index) => 3 * most - index));
     expect(kept.at(-1).user).toBe(user);
