@@ -70,23 +70,28 @@ function writesOf({ parts, splits }) {
 
 test('a response reads the same as through undici alone', async () => {
   let writes;
-  const server = createServer({ noDelay: true }, (socket) => {
-    const mine = writes;
-    socket.on('error', () => {});
-    socket.once('data', async () => {
-      for (const bytes of mine) {
-        await new Promise((resolve) => socket.write(bytes, 'latin1', resolve));
-        await nextTurn();
-        await nextTurn();
-      }
-      socket.end();
-    });
-  });
+  const play = async (socket, mine) => {
+    await new Promise((resolve) => socket.once('data', resolve));
+    for (const bytes of mine) {
+      await new Promise((resolve) => socket.write(bytes, 'latin1', resolve));
+      await nextTurn();
+      await nextTurn();
+    }
+    socket.end();
+  };
+  const server = createServer(
+    { noDelay: true },
+    (socket) =>
+      void play(
+        socket.on('error', () => {}),
+        writes,
+      ),
+  );
   await once(server.listen(0, '127.0.0.1'), 'listening');
   const origin = `http://127.0.0.1:${server.address().port}`;
   const [upstream] = settingsWith({ upstreams: [{ url: origin }] }).upstreams;
   const transport = new HttpTransport();
-  onTestFinished(() => Promise.all([server.close(), transport.close()]));
+  onTestFinished(() => transport.close().finally(() => server.close()));
 
   const throughUndici = () =>
     new Promise((resolve) => {
@@ -95,8 +100,10 @@ test('a response reads the same as through undici alone', async () => {
         { method: 'GET', path: '/', reset: true },
         {
           onRequestStart() {},
-          onResponseStart: (_controller, status) => void (status >= 200 && (seen.status = status)),
-          onResponseData: (_controller, bytes) => void (seen.body += bytes.toString('latin1')),
+          onResponseStart(_controller, status) {
+            if (status >= 200) seen.status = status;
+          },
+          onResponseData: (_controller, bytes) => (seen.body += bytes.toString('latin1')),
           onResponseEnd: () => resolve({ ...seen, whole: true }),
           onResponseError: () => resolve({ ...seen, whole: false }),
         },

@@ -9,7 +9,9 @@ if (scale > 1) vi.setConfig({ testTimeout: 0 });
 /** Checks `predicate` on values from `arbitrary`. A failure prints its seed and the smallest failing value. */
 export async function forAll(arbitrary, predicate, runs = 100) {
   await fc.assert(
-    fc.asyncProperty(arbitrary, async (value) => void (await predicate(value))),
+    fc.asyncProperty(arbitrary, async (value) => {
+      await predicate(value);
+    }),
     { seed, numRuns: runs * scale },
   );
 }
