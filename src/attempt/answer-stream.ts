@@ -62,7 +62,7 @@ export class AnswerStream {
   hasThought = false;
   /** Which limit on loops the answer has passed. */
   loop: 'white_space' | 'repeat' | undefined;
-  /** The last event was a piece of text or of tool arguments, and the next should follow soon. */
+  /** The last output was a piece of text or of tool arguments, so the next event should follow soon. */
   isMidOutput = false;
   /** The provider has run a tool that must not run twice. */
   hasOutsideEffect = false;
@@ -264,13 +264,13 @@ export class AnswerStream {
       this.heldError = { block: this.withoutSecrets(block), reading };
       return 'error';
     }
-    const { output, role, plain } = reading;
+    const { output, plain } = reading;
     const { wire } = this.options;
     this.followCalls(reading);
     this.pass(block, reading);
     if (this.calls && this.reader.finished) this.releaseCalls();
     if (reading.thinks) this.hasThought = true;
-    if (role !== 'ping')
+    if (output !== 'none' || reading.thinks)
       this.isMidOutput =
         output === 'text' ||
         (output === 'tool' && wire.streamsArguments === true && (plain ?? reading.piece) !== undefined);

@@ -15,7 +15,7 @@ import { parseFlags, UsageError } from './flags.ts';
 
 const HELP = `Usage: streamward check [--live] [--config] FILE
 
-Validates a configuration and prints the rules and routes in effect, with secrets masked.
+Validates a configuration and prints the routes and rules in effect, with secrets masked.
 With --live it also tries each upstream's address and key, and spends no tokens.
 It takes the same flags and STREAMWARD_* variables as the gateway, and needs the variables that FILE names.
 The exit code is 0 if the gateway would accept the configuration and no upstream fails, and 1 if not.`;
@@ -60,9 +60,6 @@ export function describeSettings(settings: Settings): string {
   const { admin, redis, cors, clients, timeouts, hold, hedge, overridesRescue } = settings;
   const { enabled, below, times } = settings.continue;
   const lines = [
-    'Rules for errors, of which the first match wins:',
-    ...[...writtenRules(settings), ...BUILT_IN_RULES].map(describeRule),
-    '',
     'The configuration is valid.',
     '',
     ...table('', [
@@ -98,6 +95,9 @@ export function describeSettings(settings: Settings): string {
     ...(typeof clients === 'object'
       ? ['Clients:', ...clients.flatMap((client) => [`  ${client.name}`, ...table('     ', clientRows(client))])]
       : ['Clients: anyone who can reach the gateway.']),
+    '',
+    'Rules for errors, of which the first match wins:',
+    ...[...writtenRules(settings), ...BUILT_IN_RULES].map(describeRule),
   ];
   return lines.map(escapeControls).join('\n');
 }

@@ -11,8 +11,6 @@ const SPACES = /\s+/g;
 const SPACE = /\s/;
 const WIDE = /[\u2e80-\ud7ff]/g;
 const HALF_PAIR_AT_END = /[\ud800-\udbff]$/;
-const LAST_MARKS =
-  /(?:[\p{Sentence_Terminal}…\|\p{Extended_Pictographic}]|```)[\p{Pe}\p{Pf}"'*_\p{Variation_Selector}]*$/v;
 const SECOND_HALF = /[\udc00-\udfff]/;
 
 /** Text is compared without its white space, which models don't copy reliably. */
@@ -28,11 +26,6 @@ export function weigh(letters: string): number {
 /** Drops the first half of a surrogate pair that was cut in two. Providers refuse it. */
 export function wholeCharacters(text: string): string {
   return HALF_PAIR_AT_END.test(text.slice(-1)) ? text.slice(0, -1) : text;
-}
-
-/** Whether a text could be a whole answer: it ends a sentence, a row or a code block, or with an emoji. */
-export function couldEndHere(text: string): boolean {
-  return LAST_MARKS.test(text.trimEnd().slice(-16)) && text.split('```').length % 2 === 1;
 }
 
 /** The offset in `text` at which its last `count` letters begin. */

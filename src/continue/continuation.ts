@@ -3,8 +3,8 @@ import type { WireName } from '../core/record.ts';
 import type { Settings, Upstream } from '../core/settings.ts';
 import type { JsonBody } from '../json/body.ts';
 import type { Call } from '../wires/call.ts';
+import { offersTools } from '../wires/tools.ts';
 import type { Wire } from '../wires/wire.ts';
-import { couldEndHere } from './anchor.ts';
 import { chatContinuing } from './chat.ts';
 import { splitLast, type Continuing } from './extend.ts';
 import { geminiContinuing } from './gemini.ts';
@@ -84,7 +84,8 @@ export class Continuation {
       partial === '' ? undefined : this.continuing.extend(this.body, partial, upstream.continueWith, spentTokens);
     if (partial !== '' && !extension) return undefined;
     const seam = extension && new Seam(extension.answer, extension.seam);
-    const mayBeWhole = sent.text.length > 0 && (sent.textClosed || couldEndHere(partial));
+    // A model may stop at once after any full sentence, so only the first upstream can show that nothing was lost.
+    const mayBeWhole = sent.text.length > 0 && sent.textClosed && !offersTools(this.body);
     const joiner = new Joiner(this.wire, upstream, sent.begin(), seam, mayBeWhole);
     return { body: extension?.body ?? this.body, joiner };
   }

@@ -8,6 +8,7 @@ import type { Outcome } from '../core/record.ts';
 import type { Upstream } from '../core/settings.ts';
 import type { NextAttempt } from '../routing/route.ts';
 import { wireOfEvents } from '../wires/call.ts';
+import { offersOutsideEffect } from '../wires/tools.ts';
 import type { ExchangeHost, ExchangePlan, ExchangeSink } from './contract.ts';
 import { Hold } from './hold.ts';
 import { Recorder } from './recorder.ts';
@@ -203,7 +204,8 @@ export class Exchange {
 
   private beginHedge(now: number): void {
     const isSilent = this.attempt?.clocks.isAtWork === false && !this.answering;
-    const next = isSilent ? this.plan.route.hedge(now) : undefined;
+    const { body } = this.plan.call;
+    const next = isSilent && !(body && offersOutsideEffect(body)) ? this.plan.route.hedge(now) : undefined;
     this.hedgeAt = Infinity;
     if (!next) return;
     this.plan.record.hedged = true;
@@ -218,7 +220,9 @@ export class Exchange {
       this.account(attempt, now);
       return false;
     }
-    const failure = verdict && 'cause' in verdict && !attempt.gaveOutput ? verdict : undefined;
+    let failure = verdict && 'cause' in verdict && !attempt.gaveOutput ? verdict : undefined;
+    // A broken relay is quick to say nothing, and must not end an attempt that is only slow.
+    if (verdict && 'blank' in verdict && verdict.blank && attempt === this.hedge) failure = blankFailure();
     if (failure && attempt === this.attempt) this.retries.noteReplaced(failure);
     this.hedge = undefined;
     this.attempt = failure ? other : attempt;

@@ -6,11 +6,13 @@ import { asObject, asText, objectsOf, parseObject, type JsonObject } from '../js
 const WITH_OUTSIDE_EFFECT = /mcp(?:_call|_tool_use)?$|code_(?:interpreter|execution)|^container/;
 
 export function offersTools(body: JsonBody): boolean {
-  return ['tools', 'functions'].some((key) => {
-    // A list that is too long to be read as a setting is not empty.
-    const short = body.setting(key);
-    return body.has(key) && (short === undefined || (Array.isArray(short) ? short.length > 0 : short !== null));
-  });
+  return lists(body, 'tools') || lists(body, 'functions');
+}
+
+function lists(body: JsonBody, key: string): boolean {
+  // A list that is too long to be read as a setting is not empty.
+  const short = body.setting(key);
+  return body.has(key) && (short === undefined || (Array.isArray(short) ? short.length > 0 : short !== null));
 }
 
 /** Whether an event begins a tool that must not run twice. */
@@ -24,6 +26,15 @@ export function hasOutsideEffect(event: JsonObject): boolean {
     ...objectsOf(asObject(objectsOf(event.choices)[0]?.delta)?.executed_tools).map(({ type }) => type),
   ];
   return names.some((name) => typeof name === 'string' && WITH_OUTSIDE_EFFECT.test(name));
+}
+
+const TYPE = /"type"\s*:\s*"(\w+)"/g;
+
+/** Whether a request lets the provider run such a tool. */
+export function offersOutsideEffect(body: JsonBody): boolean {
+  if (lists(body, 'mcp_servers')) return true;
+  const tools = Buffer.concat(body.raw('tools') ?? []).toString('latin1');
+  return tools.matchAll(TYPE).some(([, type = '']) => WITH_OUTSIDE_EFFECT.test(type));
 }
 
 const RESULT_TYPE = /_output$|tool_result$|^mcp_approval_response$/;

@@ -2,9 +2,9 @@ import { describe, expect, test } from 'vitest';
 import { fails, fakeClock, gatewayOver, healthy } from '../support/routes.ts';
 import { EVERY_WIRE, SCRIPTS, TEXT } from '../support/scripts.ts';
 import { steadyTime } from '../support/time.ts';
-import { CLOSE, HANG, streams } from '../support/upstream.ts';
+import { answers, CLOSE, HANG, streams } from '../support/upstream.ts';
 
-const { chat, responses } = SCRIPTS;
+const { chat, messages, responses } = SCRIPTS;
 const after = (ms, script) => (response, request) => setTimeout(() => script(response, request), ms);
 
 function setUp(main, backup, config) {
@@ -28,12 +28,33 @@ test.each(EVERY_WIRE)('on $name the first output wins, and the loser is aborted'
 test.each([
   ['the first answers after all', after(60, healthy), HANG, 'main'],
   ['the hedge fails', after(60, healthy), fails(500), 'main'],
+  ['the hedge is blank', after(60, healthy), streams(chat.blank()), 'main'],
   ['the hedge is refused', after(60, healthy), fails(400), 'main'],
   ['the first fails meanwhile', after(40, fails(500)), after(60, healthy), 'backup'],
 ])('the answer is whole if %s', async (_name, first, second, winner) => {
   const { gateway, main, backup } = await setUp(first, second);
   expect((await gateway.send(chat.request())).text).toBe(chat.whole().join(''));
   expect([(await gateway.record()).upstream, main.requests.length, backup.requests.length]).toEqual([winner, 1, 1]);
+});
+
+test('a blank hedge does not take the place of an answer that does not stream', async () => {
+  const { gateway, backup } = await setUp(after(60, healthy), answers(200, chat.blankAnswer()));
+  expect((await gateway.send(chat.request({ stream: false }))).json()).toEqual(chat.answer(TEXT));
+  expect(backup.requests).toHaveLength(1);
+});
+
+test('a held hedge that wins and is cut is replaced, within retry.attempts', async () => {
+  const cut = streams(chat.begun(['Another']), CLOSE);
+  const { gateway, main, backup } = await setUp([HANG, healthy], [cut, healthy], { hold: 'all' });
+  expect((await gateway.send(chat.request())).text).toBe(chat.whole().join(''));
+  expect(main.requests.length + backup.requests.length).toBe(3);
+});
+
+test('the slot of the loser is freed', async () => {
+  steadyTime();
+  const upstreams = { main: { script: [HANG, healthy], max_streams: 1 }, backup: {} };
+  const { servedBy } = await gatewayOver(upstreams, { hedge: '30ms' });
+  expect([await servedBy(chat.request()), await servedBy(chat.request())]).toEqual(['backup', 'main']);
 });
 
 test('a call that does not stream is hedged too', async () => {
@@ -58,6 +79,9 @@ test('a tenth of requests are hedged, and losing opens no breaker', async () => 
 test.each([
   ['output came in time', chat.request(), streams(chat.begun(), 60, chat.finish(), chat.marker)],
   ['it may be sent only once', responses.request({ background: true }), after(60, healthy)],
+  ['it offers an MCP server', responses.request({ stream: false, tools: [{ type: 'mcp' }] }), after(60, healthy)],
+  ['it lists MCP servers', messages.request({ mcp_servers: [{ type: 'url' }] }), after(60, healthy)],
+  ['it offers a container', messages.request({ tools: [{ type: 'code_execution_20250825' }] }), after(60, healthy)],
   ['it is no model call', { path: '/v1/files' }, after(60, healthy)],
 ])('a request is not hedged if %s', async (_name, request, script) => {
   const { gateway, backup } = await setUp(script, healthy);

@@ -11,6 +11,7 @@ const MINUTE = 60 * SECOND;
 const tools = [{ name: 'write_file' }];
 const OTHER = ['Another ', 'answer'];
 const named = (json) => `event: ${json.type}\ndata: ${JSON.stringify(json)}\n\n`;
+const buffered = async (gateway) => Number(/^streamward_buffered_bytes (\d+)/m.exec(await gateway.metrics())[1]);
 const held = (wire, config) => startExchange(wire.request(), settingsWith({ hold: 'all', ...config })).head();
 
 describe.each(EVERY_WIRE)('a held $name answer', (wire) => {
@@ -152,24 +153,77 @@ test('held bytes count in the ledger, and a client that leaves frees them', asyn
   const upstream = await startUpstream(streams(chat.begun(['x'.repeat(50_000)]), HANG));
   const gateway = await gatewayTo(upstream, { hold: 'all', commit_after: '0s' });
   const reply = await gateway.open(chat.request());
-  const buffered = async () => Number(/^streamward_buffered_bytes (\d+)/m.exec(await gateway.metrics())[1]);
-  await expect.poll(buffered).toBeGreaterThan(50_000);
+  await expect.poll(() => buffered(gateway)).toBeGreaterThan(50_000);
   reply.leave();
   expect((await gateway.record()).outcome).toBe('client_gone');
-  expect(await buffered()).toBe(0);
+  expect(await buffered(gateway)).toBe(0);
+});
+
+describe('at shutdown', () => {
+  const long = chat.whole(Array.from({ length: 3000 }, () => 'word '.repeat(200)));
+
+  test('a held answer is still repeated, and reaches a client that reads late', async () => {
+    const more = gate();
+    const upstream = await startUpstream(streams(chat.begun(OTHER), more, CLOSE), streams(long.join('')));
+    const gateway = await gatewayTo(upstream, { hold: 'all', commit_after: '0s' });
+    const reply = await gateway.open(chat.request());
+    const drained = gateway.drain();
+    more.open();
+    await gateway.record();
+    expect((await reply.finish()).text.endsWith(long.join(''))).toBe(true);
+    await drained;
+  });
+
+  test.each([
+    ['has its finish is sent', chat.finished(), { finished: true, error: undefined }],
+    ['lacks its finish becomes an error', chat.begun(), { text: '', error: { code: 'gateway_shutdown' } }],
+  ])('a held answer that %s', async (_name, events, expected) => {
+    const upstream = await startUpstream(streams(events.join(''), HANG));
+    const gateway = await gatewayTo(upstream, { hold: 'all', commit_after: '0s' });
+    const reply = await gateway.open(chat.request());
+    await expect.poll(() => buffered(gateway)).toBeGreaterThan(events.join('').length);
+    await gateway.halt();
+    expect(chat.read((await reply.finish()).text)).toMatchObject(expected);
+  });
+});
+
+test('a resumable stream is repeated after its client has left, and one answer is replayed', async () => {
+  const more = gate();
+  const upstream = await startUpstream(streams(chat.begun(OTHER), more, CLOSE), streams(chat.whole()));
+  const gateway = await gatewayTo(upstream, { hold: 'all', commit_after: '0s' });
+  const request = withHeaders(chat.request(), { 'x-streamward-resume': 'a-secret-of-my-own-choosing' });
+  (await gateway.open(request)).leave();
+  more.open();
+  await gateway.record();
+  expect([(await gateway.send(request)).text, upstream.requests.length]).toEqual([chat.whole().join(''), 2]);
+});
+
+test('repeats pass one slot on, and free it', async () => {
+  const upstream = await startUpstream((response, _request, index) =>
+    streams(index % 2 ? chat.whole() : [chat.begun(OTHER), CLOSE])(response),
+  );
+  const gateway = await gatewayTo(upstream, { hold: 'all', upstream: { max_streams: 1 } });
+  const replies = await Promise.all([1, 2, 3].map(() => gateway.send(chat.request())));
+  expect(replies.map(({ text }) => text)).toEqual(replies.map(() => chat.whole().join('')));
+  await expect.poll(() => buffered(gateway)).toBe(0);
 });
 
 describe('timeouts.gap', () => {
   const gap = { timeouts: { gap: '90s' }, hold_for: 'off' };
   const input = { type: 'content_block_delta', index: 1, delta: { type: 'input_json_delta', partial_json: '{' } };
   const call = `data: ${JSON.stringify({ choices: [{ delta: { tool_calls: [{ index: 0, function: { arguments: '{' } }] } }] })}\n\n`;
+  const thinking = { type: 'content_block_start', index: 1, content_block: { type: 'thinking', thinking: '' } };
+  const reasoning = { type: 'response.output_item.added', output_index: 1, item: { type: 'reasoning', summary: [] } };
   const thought = `data: ${JSON.stringify({ choices: [{ delta: { reasoning_content: 'hm' } }] })}\n\n`;
 
   test.each([
     ['in chat tool arguments', chat, [call], {}, 2],
     ['before output', chat, chat.preamble, {}, 1],
     ['in reasoning', chat, [thought], {}, 1],
-    ['between blocks', messages, [...messages.begun(), messages.finish()[0]], {}, 1],
+    ['after a text block', messages, [...messages.begun(), messages.finish()[0]], {}, 2],
+    ['after a message item', responses, responses.finished().slice(0, -1), {}, 2],
+    ['in thinking after text', messages, [...messages.begun(), messages.finish()[0], named(thinking)], {}, 1],
+    ['in reasoning after text', responses, [...responses.finished().slice(0, -1), named(reasoning)], {}, 1],
     ['in Messages tool input', messages, [...messages.begun(), named(input)], {}, 1],
     ['with no attempt left', chat, chat.begun(), { retry: { attempts: 1 } }, 1],
     ['with nothing held or continued', chat, chat.begun(), { hold: 'off' }, 1],

@@ -39,9 +39,9 @@ async function rescuing(later, config) {
     return script(response, request);
   });
   const gateway = await gatewayTo(upstream, { ...RESCUE, retry: { max_wait: '1ms' }, ...config });
-  return async (wire, script) => {
+  return async (wire, script, more) => {
     const number = firsts.push(script) - 1;
-    const reply = await gateway.send(wire.request({ model: `m${number}` }));
+    const reply = await gateway.send(wire.request({ model: `m${number}`, ...more }));
     return { reply, record: await gateway.record(number) };
   };
 }
@@ -53,18 +53,29 @@ function cutsIn(events) {
   return offsets.map((at) => bytes.subarray(0, at));
 }
 
+/** Only the finish shows that a text is over, unless an event has closed its block. */
+function expectRescued(wire, sent, { reply }) {
+  // An event counts once its data is whole.
+  const has = (event) => sent.includes(event.trimEnd());
+  if (has(wire.begun(WORDS).at(-1)) && !has(wire.finish(TEXT, WORDS.length)[0])) {
+    expect(wire.read(reply.text)).toMatchObject({ text: TEXT, finished: false, error: expect.anything() });
+  } else {
+    expectOneMessage(wire, reply.text, TEXT);
+  }
+}
+
 describe.each(EVERY_WIRE)('plain text on $name', (wire) => {
   test.each(['prompt', 'prefill'])(
-    'that is cut at any byte is finished, by %s',
+    'that is cut at any byte of its text is finished, by %s',
     async (form) => {
       const send = await rescuing(model(wire, TEXT), { upstream: { continue_with: form } });
       const cuts = cutsIn(wire.whole(WORDS));
       for (const cut of cuts) {
-        expectOneMessage(wire, (await send(wire, streams(cut, CLOSE))).reply.text, TEXT);
+        expectRescued(wire, cut, await send(wire, streams(cut, CLOSE)));
         // A cut before any output takes a second try, and five requests earn one.
         if (!cut.includes('quiet')) for (let count = 0; count < 5; count++) await send(wire, undefined);
       }
-      if (STRIDE === 1) console.log(`${wire.name}, ${form}: ${cuts.length} cuts finished`);
+      if (STRIDE === 1) console.log(`${wire.name}, ${form}: ${cuts.length} cuts`);
     },
     120_000,
   );
@@ -75,10 +86,10 @@ describe.each(EVERY_WIRE)('plain text on $name', (wire) => {
     const stalls = events.flatMap((event, at) =>
       at > wire.preamble.length ? ['', event.slice(0, 30)].map((more) => events.slice(0, at).join('') + more) : [],
     );
-    const send = await rescuing(model(wire, TEXT), { timeouts: { gap: '200ms', idle: '1s' } });
+    const send = await rescuing(model(wire, TEXT), { timeouts: { gap: '200ms' } });
     await Promise.all(
       stalls.map(async (stall) => {
-        expectOneMessage(wire, (await send(wire, streams(stall, HANG))).reply.text, TEXT);
+        expectRescued(wire, stall, await send(wire, streams(stall, HANG)));
       }),
     );
   });
@@ -91,28 +102,31 @@ describe.each(EVERY_WIRE)('plain text on $name', (wire) => {
     }
   });
 
-  test.each([
-    ['a sentence', 'It is done.', true],
-    ['a quotation', 'She said “go.”\n', true],
-    ['Chinese', '河流奔向大海。', true],
-    ['a code block', 'Run:\n```\nls\n```', true],
-    ['a table', '| a | b |', true],
-    ['a word', 'The answer is fort', false],
-    ['a comma', 'First of all,', false],
-    ['a sentence in an open code block', 'Run:\n```\n# Lists files.', false],
-  ])('that ends in %s, with nothing to add: %j is whole: %s', async (_name, text, isWhole) => {
-    const send = await rescuing(model(wire, text));
-    const { reply, record } = await send(wire, streams(wire.begun([text])));
-    expect(wire.read(reply.text)).toMatchObject({ text, finished: isWhole });
-    expect(record.outcome).toBe(isWhole ? 'complete' : 'truncated');
-  });
+  test.each(['Do three things. First, back up.', '河流奔向大海。', 'Run:\n```\nls\n```', 'The answer is fort'])(
+    'that is cut after %j raises if the second answer adds nothing',
+    async (text) => {
+      for (const form of ['prompt', 'prefill']) {
+        const send = await rescuing(model(wire, text), { upstream: { continue_with: form } });
+        const { reply, record } = await send(wire, streams(wire.begun([text])));
+        expect(wire.read(reply.text)).toMatchObject({ text, finished: false, error: expect.anything() });
+        expect(record.outcome).toBe('truncated');
+      }
+    },
+  );
 
-  if (wire.finish('').length > 1)
-    test('that ends in a word is whole if its block had closed', async () => {
-      const send = await rescuing(model(wire, 'Forty-two'));
-      const { reply } = await send(wire, streams(wire.begun(['Forty-two']), wire.finish('Forty-two', 1)[0]));
-      expectOneMessage(wire, reply.text, 'Forty-two');
+  if (wire.finish('').length > 1) {
+    const closed = streams(wire.begun(['Let me look.']), wire.finish('Let me look.', 1)[0]);
+
+    test('is whole with nothing to add if its block had closed', async () => {
+      const send = await rescuing(model(wire, 'Let me look.'));
+      expectOneMessage(wire, (await send(wire, closed)).reply.text, 'Let me look.');
     });
+
+    test('is not whole with nothing to add if a tool call could have followed', async () => {
+      const send = await rescuing(model(wire, 'Let me look.'), { hold: 'off' });
+      expect((await send(wire, closed, { tools: [{ name: 'look' }] })).record.outcome).toBe('truncated');
+    });
+  }
 
   test('is not whole if the second answer is blank, or ends at the token limit', async () => {
     const limited = (events) =>

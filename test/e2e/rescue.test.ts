@@ -38,6 +38,7 @@ describe('--rescue', () => {
   test('shows in check', async () => {
     const checked = describeSettings(await settingsOf([...UPSTREAM, '--rescue']));
     expect(checked).toMatch(/hold +tools, for up to 4m\ncontinue +at any point, 2 times\ngap +90s\n/);
+    expect(checked).toMatch(/^The configuration is valid[^]*\nUpstreams[^]*\nClients[^]*\nRules/);
     expect(describeSettings(await settingsOf(UPSTREAM))).not.toMatch(/^(?:hold|continue|gap) /m);
   });
 });

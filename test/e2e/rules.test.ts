@@ -173,8 +173,8 @@ describe('in the config file', () => {
     const settings = await load(`${UPSTREAM}rules:\n  - { text: '[', then: rest, for: 90s }\n`);
     const rules = parse(
       describeSettings(settings)
-        .match(/^ {2}- \{.*\n/gm)
-        .join(''),
+        .match(/^ {2}- \{.*/gm)
+        .join('\n'),
     );
     const [{ rules: read }] = settingsFrom({ ...parse(UPSTREAM), rules }, {}).upstreams;
     const meaning = ({ name: _name, only: _only, ...rest }) => rest;
