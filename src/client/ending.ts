@@ -10,10 +10,10 @@ export interface Payload {
   promptFeedback?: { blockReason?: unknown };
 }
 
-const NO_FINISH = /^\s*(?:null|none|finish_reason_unspecified)?\s*$/i;
+const NO_FINISH = /^\s*(?:finish_reason_)?(?:null|none|unspecified|not_finished)?\s*$/i;
 /** The gateway's own error follows these. */
 const FAILED_FINISH =
-  /^\s*(?:abort(?:ed)?|adapter_eof|cancell?ed|(?:engine_)?overloaded|error(?:_finish)?|failed|insufficient_system_resource|(?:internal|network|server|upstream)_error|interrupted|(?:upstream_stall_)?timeout|unexpected_(?:state|tool_call)|pup_limited_disabled)\s*(?::|$)|\bmalformed_(?:function_call|model_output|response|tool_use)\b/i;
+  /^\s*(?:finish_reason_)?(?:abort(?:ed)?|adapter_eof|cancell?ed|(?:engine_)?overloaded|error(?:_finish)?|failed|insufficient_system_resource|(?:internal|network|server|upstream)_error|interrupted|modelunloaded|user_cancel|(?:upstream_stall_)?timeout|unexpected_(?:state|tool_call)|pup_limited_disabled)\s*(?::|$)|\bmalformed_(?:function_call|model_output|response|tool_use)\b/i;
 
 /** What the events so far say of an answer's end. */
 export class Ending {

@@ -226,21 +226,21 @@ describe('the status', () => {
     expect(telemetry.status().total.outcomes).toMatchObject({ complete: 100, truncated: 0 });
   });
 
-  it('keeps a failure through floods of refusals and rescues, without its sample', () => {
+  it("keeps a failure through floods of refusals and rescues, without the upstream's words", () => {
     const telemetry = start();
     const failed = attemptOf({
       outcome: 'empty',
       cause: 'bad_body',
       first_output_ms: null,
       sample: 'a prompt',
-      body_start: 'x'.repeat(5000),
+      body_start: 'a prompt',
     });
     telemetry.add({ outcome: 'empty', attempts: [failed] });
     telemetry.add({ outcome: 'rejected', attempts: [] }, 100);
     telemetry.add({ attempts: [failed, attemptOf()] }, 100);
     const { failures, total } = telemetry.status();
     expect(failures).toHaveLength(16);
-    expect(failures.find(({ outcome }) => outcome === 'empty').attempts[0].body_start).toHaveLength(501);
+    expect(failures.find(({ outcome }) => outcome === 'empty').attempts[0].cause).toBe('bad_body');
     expect(JSON.stringify(failures)).not.toContain('a prompt');
     expect(total.rescued).toBe(100);
   });

@@ -42,7 +42,7 @@ export class GeminiReader extends BaseReader {
 
   protected readData(chunk: JsonObject, { event }: SseFields): Reading {
     const error = errorIn(chunk);
-    if (error) return { output: 'none', text: '', error, missed: typeof error.fields?.code !== 'number' };
+    if (error) return { output: 'none', text: '', error, missed: typeof asObject(chunk.error)?.code !== 'number' };
     const usage = asObject(chunk.usageMetadata);
     if (usage) this.noteUsage(geminiUsage(usage));
 
