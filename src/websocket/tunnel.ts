@@ -1,16 +1,11 @@
-import { gatewayError, withRequestId, type ApiError } from '../core/errors.ts';
+import { withRequestId } from '../core/errors.ts';
 import { foundFailure, type Failure } from '../core/failure.ts';
-import { matchesAny } from '../core/glob.ts';
 import { JsonBody } from '../json/body.ts';
 import type { UpstreamCall } from '../relay/relay.ts';
-import { renamedFor } from '../wires/rename.ts';
 import { closingFor, describeClosing, DROPPED, isNormal, type Closing } from './closing.ts';
 import { Connection, type Opened } from './connection.ts';
+import { modelRefusal, withModelsRenamed } from './models.ts';
 import { PONG, type Peer } from './peer.ts';
-
-/** Messages that choose the model, by the member that holds its name: Gemini Live's first, and OpenAI's sessions. */
-const MODEL_HOLDERS = ['setup', 'session'];
-const MODEL_PREFIX = /^(?:.*\/)?models\//;
 
 /**
  * A connection whose protocol we do not judge. The upgrade's exchange lasts as long as it does, and gives it its
@@ -45,9 +40,12 @@ export class Tunnel extends Connection {
   }
 
   protected fromClient(opcode: number, data: Buffer): void {
-    const sent = this.models || this.upstream.rename.size > 0 ? this.withModelChecked(data) : data;
-    if (Buffer.isBuffer(sent)) this.upstreamPeer.send(opcode, sent);
-    else this.fail(closingFor(sent));
+    const { models, upstream } = this;
+    const body = models || upstream.rename.size > 0 ? JsonBody.scan([data]) : undefined;
+    const refusal = models && modelRefusal(models, [data], body);
+    if (refusal) return this.fail(closingFor(refusal));
+    const renamed = body && withModelsRenamed(upstream, body);
+    this.upstreamPeer.send(opcode, renamed?.isEdited ? Buffer.concat(renamed.chunks) : data);
   }
 
   protected fromUpstream(opcode: number, data: Buffer): void {
@@ -78,22 +76,5 @@ export class Tunnel extends Connection {
   private finish(toClient: Closing, toUpstream?: Closing): void {
     this.record.close_code = toClient.code;
     this.close(toClient, toUpstream);
-  }
-
-  /** The message with the upstream's name for any model that it chooses, or why the client may not choose that one. */
-  private withModelChecked(data: Buffer): Buffer | ApiError {
-    let body = JsonBody.scan([data]);
-    for (const key of MODEL_HOLDERS) {
-      const holder = body?.child(key);
-      if (!body || !holder?.has('model')) continue;
-      const named = holder.text('model') ?? '';
-      const model = named.replace(MODEL_PREFIX, '');
-      if (this.models && !matchesAny(this.models, model)) {
-        return gatewayError('model_not_allowed', `this key may not use the model ${JSON.stringify(model)}`);
-      }
-      const renamed = renamedFor(this.upstream, model);
-      if (renamed) body = body.set(key, holder.set('model', named.slice(0, -model.length) + renamed));
-    }
-    return body?.isEdited ? Buffer.concat(body.chunks) : data;
   }
 }

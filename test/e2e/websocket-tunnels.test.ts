@@ -65,6 +65,44 @@ test("Google's Live client connects, and the model in its setup is checked and r
   expect(await gateway.record()).toMatchObject({ outcome: 'rejected', error: 'model_not_allowed' });
 });
 
+describe("a client's models", () => {
+  const config = keyed({ ...ANY_PATH, models: ['m'] });
+
+  test.each([
+    '{"type":"session.update","model":"dear"}',
+    '{"type":"response.create","response":{"model":"dear"}}',
+    '{"session":{"model":"m","audio":{"input":{"transcription":{"model":"dear"}}}}}',
+    '{"setup":{"model":"dear","model":"m"}}',
+    '{"setup":{"model":"dear"},"setup":{}}',
+    '{"Setup":{"Model":"dear"}}',
+    '{"setup":{"\\u006dodel":"dear"}} x',
+    "{setup:{model:'dear'}}",
+    '{"setup":{model:"dear"}}',
+    '\ufeff{"setup":{"model":"dear"}}',
+    `{"setup"${' '.repeat(5000)}:{"model":"dear"}}`,
+  ])('refuse message %#, as text and as binary', async (message) => {
+    const { upstream, open } = await startPair([echoes], config);
+    for (const sent of [message, Buffer.from(message)]) {
+      const client = await open({ ...TUNNEL, ...WITH_KEY });
+      await client.send(sent);
+      expect(await client.closed).toEqual({ code: 1008, reason: expect.stringContaining('model_not_allowed') });
+    }
+    expect(upstream.links.flatMap(({ messages }) => messages)).toEqual([]);
+  });
+
+  test('let audio through, and messages that only speak of models', async () => {
+    const { open } = await startPair([echoes], config);
+    const client = await open({ ...TUNNEL, ...WITH_KEY });
+    const messages = [
+      Buffer.from('{"\0\u00ff\u0001', 'latin1'),
+      'Which model is this?',
+      '{"response":"a {model}","session":{"model":null,"tools":[{"model":"Civic"}]},"constructor":{"model":"T"}}',
+    ];
+    for (const message of messages) await client.send(message);
+    expect((await client.received(messages.length)).texts).toEqual(messages.map(String));
+  });
+});
+
 test('our secret is hidden in errors, and nowhere else', async () => {
   const messages = [{ type: 'error', error: SECRET }, Buffer.from(`{"error":"${SECRET}"}`), { delta: SECRET }];
   const { open } = await startPair([sends(messages)], keyed(ANY_PATH));
