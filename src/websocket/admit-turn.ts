@@ -8,10 +8,11 @@ import type { HeaderMap } from '../core/http.ts';
 import { Account } from '../core/ledger.ts';
 import type { Upstream } from '../core/settings.ts';
 import { attachBody, identify, type Call } from '../wires/call.ts';
+import { modelRefusal } from './models.ts';
 import { TEXT } from './peer.ts';
 
 /** These start no response, so they do not count against `requests_per_minute`. */
-const FREE_TYPES = /^(?:content_part_buffer\.|response\.(?:cancel|processed)$)/;
+const FREE_TYPES = /^(?:content_part_buffer\.|response\.(?:cancel|inject|interrupt|processed)$)/;
 
 export interface ClientMessage {
   /** A `turn` is an exchange. A `counted` message, such as `response.steer`, may make the upstream start a response. */
@@ -88,6 +89,9 @@ export async function admitMessage(
     }
     if (traffic.relays.size >= setup.settings.limits.streams) return overloaded('limits.streams');
   }
+  const allowed = caller.client?.models;
+  const refusal = allowed && modelRefusal(allowed, call.bytes ?? [], call.body);
+  if (refusal) return refusal;
   const lease = caller.client && kind !== 'free' ? await store.admit(caller.client, kind === 'turn') : undefined;
   return lease && 'refusal' in lease ? lease.refusal : { caller, lease };
 }

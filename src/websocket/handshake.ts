@@ -13,7 +13,7 @@ import { Sink } from '../relay/sink.ts';
 import type { AttemptHandle, Incoming } from '../upstream/transport.ts';
 import { renamedFor } from '../wires/rename.ts';
 import { ignore } from './peer.ts';
-import { withModel } from './request.ts';
+import { PROTOCOLS, withModel } from './request.ts';
 import { ResponsesConnection } from './responses.ts';
 import { Tunnel } from './tunnel.ts';
 
@@ -30,6 +30,8 @@ export interface HandshakeParts {
   models: readonly string[] | undefined;
   /** An upstream that takes no upgrades could serve this client over HTTP. */
   hasHttpBackup: boolean;
+  /** A client that offers subprotocols needs one chosen. We choose if all were keys, which the upstream is not offered. */
+  ownProtocol: string | undefined;
 }
 
 /** An upgrade is an exchange, and so fails over like any request. This is both its way up and its way to the client. */
@@ -109,12 +111,13 @@ export class Handshake extends Sink implements Carrier {
   private open(call: UpstreamCall, headers: HeaderMap, upstreamSocket: Socket): void {
     const { parts } = this;
     if (!parts) return;
-    const { request, response, plan, models } = parts;
+    const { request, response, plan, models, ownProtocol } = parts;
     const { message, services, lease, ownHeaders } = request;
     const { upstream } = call.attempt;
     const { socket: clientSocket } = message;
     // The upstream was sent the client's own `sec-websocket-key`, so its answer is the right one for the client.
     const ours = { connection: 'Upgrade', upgrade: 'websocket', 'x-streamward-upstream': encodeURI(upstream.name) };
+    if (ownProtocol) response.setHeader(PROTOCOLS, ownProtocol);
     response.writeHead(101, { ...headers, ...ownHeaders, ...ours }).flushHeaders();
     request.connection.watch(NOBODY);
     response.detachSocket(clientSocket);

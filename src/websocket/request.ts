@@ -6,7 +6,7 @@ import { identify, type Call } from '../wires/call.ts';
 import { WIRES } from '../wires/index.ts';
 import type { RequestLine } from '../wires/wire.ts';
 
-const PROTOCOLS = 'sec-websocket-protocol';
+export const PROTOCOLS = 'sec-websocket-protocol';
 /** A page can't set headers, so OpenAI takes these as subprotocols. */
 const HEADERS_IN_PROTOCOLS = [
   { prefix: 'openai-insecure-api-key.', header: 'authorization', scheme: 'Bearer ' },
@@ -65,9 +65,12 @@ export function liftProtocols(headers: HeaderMap): void {
   });
 }
 
+export function protocolsIn(headers: HeaderMap): string[] {
+  return (headerValue(headers, PROTOCOLS)?.split(',') ?? []).map((protocol) => protocol.trim());
+}
+
 export function keepProtocols(headers: HeaderMap, isKept: (protocol: string) => boolean): void {
-  const offered = headerValue(headers, PROTOCOLS)?.split(',') ?? [];
-  const kept = offered.map((protocol) => protocol.trim()).filter(isKept);
+  const kept = protocolsIn(headers).filter(isKept);
   if (kept.length > 0) headers[PROTOCOLS] = kept.join(', ');
   else delete headers[PROTOCOLS];
 }

@@ -109,6 +109,7 @@ export class ResponsesConnection extends Connection {
       if (admission.code === 'invalid_api_key') this.fail(closingFor(admission));
     } else if (kind !== 'turn') {
       account.hold(0);
+      this.noteInterruption(message);
       this.upstreamPeer.send(TEXT, Buffer.concat(call.bytes ?? []));
     } else if (services.draining) {
       this.refuse(message, shuttingDown(), 'shutdown');
@@ -116,6 +117,14 @@ export class ResponsesConnection extends Connection {
       if (lane !== undefined && this.lanes === 'unused') this.lanes = 'named';
       this.lastModel = call.model;
       this.begin(call, lane, account, admission);
+    }
+  }
+
+  private noteInterruption({ type, lane, call }: ClientMessage): void {
+    if (type !== 'response.interrupt' && type !== 'response.cancel') return;
+    const id = call.body?.text('response_id');
+    for (const [itsLane, { turn }] of this.running) {
+      if (id === undefined ? itsLane === lane : turn.responseId === id) turn.isInterrupted = true;
     }
   }
 
@@ -214,8 +223,9 @@ export class ResponsesConnection extends Connection {
     if (this.lanes === 'unused') return undefined;
     const lane = JsonBody.scan([data])?.text('stream_id');
     if (lane !== undefined) this.lanes = 'echoed';
+    if (this.lanes === 'echoed' || this.running.has(undefined)) return lane;
     // A relay that knows nothing of lanes answers in order.
-    return this.lanes === 'echoed' ? lane : this.running.keys().next().value;
+    return this.running.keys().next().value;
   }
 
   private successorFor(data: Buffer, lane: Lane): Turn | undefined {

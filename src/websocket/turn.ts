@@ -6,8 +6,9 @@ import { gatewayError, withRequestId, type ApiError } from '../core/errors.ts';
 import { foundFailure, type Failure } from '../core/failure.ts';
 import type { Observer, Phase } from '../core/observer.ts';
 import type { CutReport } from '../core/record.ts';
+import { redact } from '../core/secrets.ts';
 import type { ExchangePlan, ExchangeSink } from '../exchange/contract.ts';
-import { parseObject, type JsonObject } from '../json/value.ts';
+import { asObject, parseObject, type JsonObject } from '../json/value.ts';
 import type { Carrier, UpstreamCall } from '../relay/relay.ts';
 import { atEndOfTick } from '../upstream/end-of-tick.ts';
 import type { AttemptHandle, Incoming } from '../upstream/transport.ts';
@@ -19,6 +20,9 @@ import { ignore, TEXT, type Peer } from './peer.ts';
 const SHARED: AttemptHandle = { pause: ignore, resume: ignore, cancel: ignore };
 /** Clients stop reading at these, and take the answer for whole. */
 const FINISHES: readonly unknown[] = ['response.completed', 'response.incomplete', 'response.done'];
+/** How a response ends that its client has stopped. */
+const STOPS: readonly unknown[] = ['response.incomplete', 'response.cancelled'];
+const REFUSAL = /"response\.(?:steer|inject|interrupt)\.failed"/;
 
 export interface TurnParts {
   plan: ExchangePlan;
@@ -37,13 +41,20 @@ export class Turn implements Carrier, ExchangeSink {
   call: UpstreamCall | undefined;
   /** Set if the turn has failed, and the connection can't be used after it. */
   fatal: Failure | undefined;
+  /** The client has asked the upstream to stop this response. */
+  isInterrupted = false;
   private readonly parts: TurnParts;
   private unread: ByteString = '';
+  private stop: { sent: ByteString; judged: ByteString } | undefined;
   /** The last message that the client was sent after the upstream's error. */
   private lastOfError: JsonObject | undefined;
 
   constructor(parts: TurnParts) {
     this.parts = parts;
+  }
+
+  get responseId(): string | undefined {
+    return this.call?.attempt.answer?.reader.responseId;
   }
 
   private get hasEnded(): boolean {
@@ -62,10 +73,26 @@ export class Turn implements Carrier, ExchangeSink {
 
   /** The deltas of one read are judged together, as they are over HTTP. */
   receive(message: ByteString): void {
-    const isFirst = this.unread === '';
-    this.unread += asEvent(message);
-    if (!isDelta(message)) this.flush();
-    else if (isFirst) atEndOfTick(this);
+    if (isDelta(message)) {
+      if (this.unread === '') atEndOfTick(this);
+      this.unread += asEvent(message);
+      return;
+    }
+    // The reader takes the refusal of a client's message for part of the answer, which it never edits.
+    const secrets = REFUSAL.test(message) && this.call?.attempt.upstream.secrets;
+    if (secrets) this.unread += asEvent(redact(message, secrets));
+    else this.unread += asEvent(this.isInterrupted ? this.asJudged(message) : message);
+    this.flush();
+  }
+
+  /** A stop that the client asked for is no failure. The reader is given a finish that says so, and the client the real one. */
+  private asJudged(message: ByteString): ByteString {
+    const event = parseObject(message);
+    if (!STOPS.includes(event?.type)) return message;
+    const { id, usage } = asObject(event?.response) ?? {};
+    const response = { id, usage, status: 'incomplete', incomplete_details: { reason: 'stopped_by_client' } };
+    this.stop = { sent: message, judged: JSON.stringify({ type: 'response.incomplete', response }) };
+    return this.stop.judged;
   }
 
   flush(): void {
@@ -155,6 +182,7 @@ export class Turn implements Carrier, ExchangeSink {
   private write(events: ByteString, now: number): void {
     if (events === '') return;
     const messages = messagesIn(events);
+    if (this.stop && messages.at(-1) === this.stop.judged) messages.splice(-1, 1, this.stop.sent);
     if (this.call?.attempt.answer?.error) {
       this.lastOfError = parseObject(decodeUtf8(messages.at(-1) ?? ''));
       // A client has no later event to read, as it has on HTTP, so a finish that is no success must not reach it.

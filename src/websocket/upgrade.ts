@@ -16,7 +16,7 @@ import { pathProblem, splitTarget } from '../wires/paths.ts';
 import { Handshake } from './handshake.ts';
 import { destroy, ignore } from './peer.ts';
 import { answerProbe } from './probe.ts';
-import { identifyUpgrade, keepProtocols, liftProtocols, modelProblem } from './request.ts';
+import { identifyUpgrade, keepProtocols, liftProtocols, modelProblem, protocolsIn } from './request.ts';
 
 /** Takes an upgrade from the server. Until an upstream accepts it, it is a request like any other. */
 export function handleUpgrade(message: IncomingMessage, head: Buffer, services: Services): void {
@@ -54,6 +54,7 @@ async function admitUpgrade(
 
   const badHead = checkOrigin(request) ?? (badPath ? gatewayError('bad_request', badPath) : modelProblem(call));
   if (badHead) return badHead;
+  const offered = protocolsIn(headers);
   liftProtocols(headers);
   delete headers['sec-websocket-extensions'];
   const caller = setup.callers.identify(headers, call.query);
@@ -100,7 +101,8 @@ async function admitUpgrade(
   };
   const overHttp = isResponses ? reachableBy(setup.upstreams, caller) : [];
   const hasHttpBackup = overHttp.some((upstream) => speaks(upstream, 'responses') && !upstreams.includes(upstream));
-  Handshake.start({ request, response, plan, models: client?.models, hasHttpBackup });
+  const ownProtocol = protocolsIn(headers).length === 0 ? offered[0] : undefined;
+  Handshake.start({ request, response, plan, models: client?.models, hasHttpBackup, ownProtocol });
 }
 
 /** A browser lets any page open a WebSocket and read from it, so an origin that is not listed is always refused. */

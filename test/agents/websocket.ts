@@ -103,8 +103,9 @@ const GROUPS = {
       const run = await runTask(folder, {});
       assertDone(run);
       assert.deepEqual([run.links.length, run.turns.length, run.errors], [1, REQUESTS, []]);
-      // The first is the warm-up.
-      assert.deepEqual(outcomesOf(run), Array(REQUESTS + 1).fill('complete'));
+      // Codex may also send a warm-up, which has a record too.
+      const asked = run.links[0].events.filter(({ type }) => type === 'response.create');
+      assert.deepEqual(outcomesOf(run), Array(asked.length).fill('complete'));
     },
   },
   broken: {

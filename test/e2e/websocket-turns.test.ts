@@ -228,6 +228,60 @@ describe('a turn', () => {
     ]);
   });
 
+  test.each([
+    ['response.interrupt', 'response.incomplete', BEGUN],
+    ['response.interrupt', 'response.incomplete', [CREATED]],
+    [
+      'response.interrupt',
+      'response.incomplete',
+      [CREATED, '{"type":"response.function_call_arguments.delta","delta":"{"}'],
+    ],
+    ['response.cancel', 'response.cancelled', BEGUN],
+  ])('that its client stops with %s ends as the upstream says, and the next one runs', async (type, ending, begun) => {
+    const { id } = JSON.parse(CREATED).response;
+    const usage = { input_tokens: 5, output_tokens: 2 };
+    const response = { id, status: 'incomplete', incomplete_details: { reason: 'interrupted' }, output: [], usage };
+    const stopped = [JSON.stringify({ type: ending, response }), `{"type":"${type}.accepted"}`];
+    // The upgrade and the two turns use up the rate limit.
+    const { gateway, open } = await startPair([sends(begun), sends(stopped), WHOLE], keyed({ requests_per_minute: 3 }));
+    const client = await open(WITH_KEY);
+    await client.send(create());
+    await client.received(begun.length);
+    await client.send({ type, response_id: id });
+    await client.received(begun.length + stopped.length);
+    await client.send(create());
+    const all = [...begun, ...stopped, ...ANSWER];
+    expect((await client.received(all.length)).texts).toEqual(all);
+    await gateway.record(1);
+    expect(gateway.records).toMatchObject([
+      { outcome: 'complete', finish_reason: 'stopped_by_client', ...usage },
+      { outcome: 'complete' },
+    ]);
+  });
+
+  test('that is interrupted when its client asked that of another response is an error', async () => {
+    const response = { status: 'incomplete', incomplete_details: { reason: 'interrupted' }, output: [] };
+    const { open } = await startPair([sends(BEGUN), sends({ type: 'response.incomplete', response })]);
+    const client = await open();
+    await client.send(create());
+    await client.received(BEGUN.length);
+    await client.send({ type: 'response.interrupt', response_id: 'resp_earlier' });
+    expect((await client.received(BEGUN.length + 1)).events.at(-1)).toMatchObject({ type: 'error', status: 502 });
+  });
+
+  test('with no lane may be answered before an earlier one that has a lane', async () => {
+    const { gateway, open } = await startPair([sends(), sends(ANSWER, inLane('a', BEGUN), DROP)]);
+    const client = await open();
+    await client.send(create({ stream_id: 'a', model: 'first' }));
+    await client.send(create({ model: 'second' }));
+    await client.closed;
+    expect(client.events.at(-1)).toMatchObject({ type: 'error', stream_id: 'a' });
+    expect(gateway.records).toMatchObject([
+      { model: 'second', outcome: 'complete' },
+      { model: 'first', outcome: 'truncated' },
+    ]);
+  });
+
   test('is sent under the name that rename gives its model', async () => {
     const { upstream, gateway, open } = await startPair([WHOLE], { upstream: { rename: { m: 'own' } } });
     await (await open()).send(create());
@@ -299,6 +353,15 @@ describe("an upstream's error", () => {
     expect(client.events.map(({ error }) => error.message)).toEqual(Array(2).fill('Bad key [redacted]'));
     expect(gateway.lines.join()).not.toContain(SECRET);
   });
+
+  test('for a steering message does not show our secret, or end the turn', async () => {
+    const failed = { type: 'response.steer.failed', error: { message: `Bad key ${SECRET}` } };
+    const { gateway, open } = await startPair([sends(BEGUN, failed, REST)], keyed());
+    const client = await open(WITH_KEY);
+    await client.send(create());
+    expect((await client.received(ANSWER.length + 1)).events[BEGUN.length].error.message).toBe('Bad key [redacted]');
+    expect((await gateway.record()).outcome).toBe('complete');
+  });
 });
 
 describe('each message is checked', () => {
@@ -308,6 +371,8 @@ describe('each message is checked', () => {
     const refused = [
       [create({ model: 'dear', stream_id: 'x' }), 403],
       [create({ type: 'Response.Create', model: 'dear' }), 403],
+      [create({ response: { model: 'dear' } }), 403],
+      [{ type: 'session.update', session: { model: 'dear' } }, 403],
       [create({ model: undefined }), 400],
       [create({ type: undefined }), 400],
       ['{"type":"response.create","model":"dear","model":"m"}', 400],

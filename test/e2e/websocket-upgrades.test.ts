@@ -128,6 +128,12 @@ describe('a key', () => {
     expect(seenBy(upstream)).not.toMatch(/org-1|proj-1/);
   });
 
+  test('may be the only subprotocol, though a client fails unless one is chosen', async () => {
+    const { upstream, open } = await startPair([], keyed());
+    expect((await open({ protocols: [`openai-insecure-api-key.${KEY}`] })).status).toBe(101);
+    expect(seenBy(upstream)).not.toContain(KEY);
+  });
+
   test("of ours is hidden in an upstream's refusal", async () => {
     const upstream = await startUpstream(answers(401, { error: { message: `Bad key ${SECRET}` } }));
     const refusal = await connect((await gatewayTo(upstream, keyed())).url, WITH_KEY);
