@@ -10,6 +10,7 @@ import type { Upstream } from '../core/settings.ts';
 import { attachBody, identify, type Call } from '../wires/call.ts';
 import { modelRefusal } from './models.ts';
 import { TEXT } from './peer.ts';
+import { useHttp } from './request.ts';
 
 /** These start no response, so they do not count against `requests_per_minute`. */
 const FREE_TYPES = /^(?:content_part_buffer\.|response\.(?:cancel|inject|interrupt|processed)$)/;
@@ -85,7 +86,7 @@ export async function admitMessage(
     const eligible = eligibleUpstreams(setup.upstreams, call, caller);
     if (!Array.isArray(eligible)) return eligible;
     if (!eligible.some(({ name }) => name === upstream.name)) {
-      return gatewayError('websocket_unsupported', "this connection's upstream does not serve that model; use HTTP");
+      return useHttp("this connection's upstream does not serve that model");
     }
     if (traffic.relays.size >= setup.settings.limits.streams) return overloaded('limits.streams');
   }

@@ -1,4 +1,5 @@
 import type { ApiError } from '../core/errors.ts';
+import { foundFailure, type Failure } from '../core/failure.ts';
 
 /** How a connection ends. */
 export interface Closing {
@@ -26,6 +27,13 @@ const CODE_BY_ERROR: Readonly<Record<string, number>> = {
 
 export function closingFor(error: ApiError, code = CODE_BY_ERROR[error.code] ?? INTERNAL_ERROR): Closing {
   return { code, reason: error.message, error };
+}
+
+/** What the record says of an exchange that the gateway ends with this closing. */
+export function failureFor({ reason, error }: Closing): Failure {
+  if (error?.code === 'upstream_event_too_large') return foundFailure('too_large', 'a message exceeds limits.event');
+  const failure = foundFailure('internal', reason);
+  return { ...failure, error: error ?? failure.error };
 }
 
 export function isNormal({ code }: Closing): boolean {

@@ -116,7 +116,7 @@ export abstract class Connection implements PeerListener {
   }
 
   /** What the client is told of the upstream's own ending. No code stands for a drop, so that becomes an error. */
-  protected toldOf(closing: Closing): Closing {
+  protected closingForClient(closing: Closing): Closing {
     if (closing.code !== DROPPED) return { ...closing, reason: redact(closing.reason, this.upstream.secrets) };
     const detail = `the upstream's connection broke (${describeClosing(closing)})`;
     return closingFor(gatewayError('upstream_disconnect', detail));

@@ -2,7 +2,6 @@ import type { ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
 import type { ClientRequest } from '../admission/request.ts';
 import type { Outgoing } from '../attempt/outgoing.ts';
-import { gatewayError } from '../core/errors.ts';
 import type { Failure } from '../core/failure.ts';
 import type { HeaderMap } from '../core/http.ts';
 import type { CutReport, ExchangeRecord } from '../core/record.ts';
@@ -13,14 +12,14 @@ import { Sink } from '../relay/sink.ts';
 import type { AttemptHandle, Incoming } from '../upstream/transport.ts';
 import { renamedFor } from '../wires/rename.ts';
 import { ignore } from './peer.ts';
-import { PROTOCOLS, withModel } from './request.ts';
+import { PROTOCOLS, useHttp, withModel } from './request.ts';
 import { ResponsesConnection } from './responses.ts';
 import { Tunnel } from './tunnel.ts';
 
 /** How servers that have Responses only over HTTP answer its upgrade. Uvicorn's is the 403. */
 const NO_WEBSOCKET = new Set([400, 403, 404, 405, 426, 501]);
 const KEY_HEADERS = [...CREDENTIAL_HEADERS, 'x-streamward-key'];
-const NOBODY = { clientGone: ignore, clientBlocked: ignore, clientDrained: ignore };
+const NO_WATCHER = { clientGone: ignore, clientBlocked: ignore, clientDrained: ignore };
 
 export interface HandshakeParts {
   request: ClientRequest;
@@ -62,7 +61,7 @@ export class Handshake extends Sink implements Carrier {
       observer: {
         log: observer.log,
         heartbeat: ignore,
-        record: (record) => isWorthKeeping(record) && observer.record(record),
+        record: (record) => needsOwnRecord(record) && observer.record(record),
       },
       onEnd: () => {
         traffic.relays.delete(relay);
@@ -119,7 +118,7 @@ export class Handshake extends Sink implements Carrier {
     const ours = { connection: 'Upgrade', upgrade: 'websocket', 'x-streamward-upstream': encodeURI(upstream.name) };
     if (ownProtocol) response.setHeader(PROTOCOLS, ownProtocol);
     response.writeHead(101, { ...headers, ...ownHeaders, ...ours }).flushHeaders();
-    request.connection.watch(NOBODY);
+    request.connection.watch(NO_WATCHER);
     response.detachSocket(clientSocket);
     response.emit('close');
     this.parts = undefined;
@@ -140,13 +139,12 @@ export class Handshake extends Sink implements Carrier {
   }
 }
 
-/** Clients answer a 426 by going over to HTTP. */
 function noWebSocket(why: string): Failure {
-  const error = gatewayError('websocket_unsupported', `${why}; use HTTP`);
+  const error = useHttp(why);
   return { cause: 'status', reason: 'no_websocket', outcome: 'rejected', retry: 'elsewhere', blamed: false, error };
 }
 
 /** The turns of a Responses connection have the records, unless its upgrade has a failure to tell of. */
-function isWorthKeeping({ wire, outcome, attempts }: ExchangeRecord): boolean {
+function needsOwnRecord({ wire, outcome, attempts }: ExchangeRecord): boolean {
   return wire !== 'responses' || outcome !== 'complete' || attempts.length > 1;
 }

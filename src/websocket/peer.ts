@@ -88,9 +88,9 @@ export class Peer {
   }
 
   /** For a client, whose frames need no mask. One Buffer for them all costs far less than two for each. */
-  sendTexts(messages: readonly ByteString[]): void {
+  sendAll(opcode: number, messages: readonly ByteString[]): void {
     let frames = '';
-    for (const message of messages) frames += textHeader(message.length) + message;
+    for (const message of messages) frames += frameHeader(opcode, message.length) + message;
     if (frames !== '') this.queue(Buffer.from(frames, 'latin1'));
   }
 
@@ -215,8 +215,8 @@ export class Peer {
 }
 
 /** RFC 6455, section 5.2. */
-function textHeader(length: number): ByteString {
-  const first = FIN | TEXT;
+function frameHeader(opcode: number, length: number): ByteString {
+  const first = FIN | opcode;
   if (length < 126) return String.fromCharCode(first, length);
   const low = String.fromCharCode((length >> 8) & 0xff, length & 0xff);
   if (length <= 0xffff) return String.fromCharCode(first, 126) + low;

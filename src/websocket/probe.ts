@@ -15,6 +15,7 @@ const ACCEPT_GUID = '258EAFA5-E914-47DA-95CA-C5AB0DC85B11';
 const DEADLINE_MS = 10_000;
 const LIMITS = { maxMessageBytes: 128 * 1024, timeout: DEADLINE_MS };
 const DONE = { code: 1000, reason: '' };
+const IGNORE_EVENTS = { flowChanged: ignore, ended: ignore, crashed: ignore };
 /** Each is longer than a read from a socket. */
 const MESSAGES = [
   { opcode: TEXT, data: Buffer.from('流式传输测试🌊é '.repeat(4096)) },
@@ -33,7 +34,7 @@ export function answerProbe(request: ClientRequest, response: ServerResponse, re
     message.socket,
     { ...LIMITS, isClient: true, ledger: services.ledger },
     {
-      ...UNHEARD,
+      ...IGNORE_EVENTS,
       received(_from, opcode, data) {
         if (opcode !== TEXT && opcode !== BINARY) return;
         peer.send(opcode, data);
@@ -69,7 +70,7 @@ function echoOver(socket: Socket, signal: AbortSignal): Promise<ProbeResult> {
     socket,
     { ...LIMITS, isClient: false, ledger: new Ledger(Infinity) },
     {
-      ...UNHEARD,
+      ...IGNORE_EVENTS,
       received(_from, opcode, data) {
         if (opcode === MESSAGES[echoed]?.opcode && MESSAGES[echoed]?.data.equals(data)) echoed++;
       },
@@ -82,5 +83,3 @@ function echoOver(socket: Socket, signal: AbortSignal): Promise<ProbeResult> {
   for (const { opcode, data } of MESSAGES) peer.send(opcode, Buffer.from(data));
   return promise;
 }
-
-const UNHEARD = { flowChanged: ignore, ended: ignore, crashed: ignore };

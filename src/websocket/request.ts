@@ -45,6 +45,11 @@ export function modelProblem({ query, model }: Call): ApiError | undefined {
   return gatewayError('bad_request', `the URL must name one model, of at most ${MAX_MODEL_LENGTH} characters`);
 }
 
+/** A 426, which clients answer by going over to HTTP. */
+export function useHttp(why: string): ApiError {
+  return gatewayError('websocket_unsupported', `${why}; use HTTP`);
+}
+
 export function withModel(query: string, model: string): string {
   const renamed = (pair: string): string =>
     modelsIn(pair).length > 0 ? `${pair.split('=', 1).join()}=${encodeURIComponent(model)}` : pair;

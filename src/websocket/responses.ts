@@ -18,7 +18,7 @@ import {
   type TurnAdmission,
   type Upgrade,
 } from './admit-turn.ts';
-import { closingFor, describeClosing, type Closing } from './closing.ts';
+import { closingFor, describeClosing, failureFor, type Closing } from './closing.ts';
 import { Connection, type Opened } from './connection.ts';
 import { errorMessage } from './frames.ts';
 import { TEXT } from './peer.ts';
@@ -205,18 +205,10 @@ export class ResponsesConnection extends Connection {
   // From the upstream.
 
   protected fromUpstream(opcode: number, data: Buffer): void {
-    if (opcode !== TEXT) {
-      this.flushTurns();
-      return this.passDown(opcode, data);
-    }
     const lane = this.laneOf(data);
     const turn = this.running.get(lane)?.turn ?? this.successorFor(data, lane);
-    if (turn?.call) turn.receive(data.toString('latin1'));
+    if (turn?.call) turn.receive(opcode, data.toString('latin1'));
     else this.passDown(opcode, data);
-  }
-
-  private flushTurns(): void {
-    for (const { turn } of this.running.values()) turn.flush();
   }
 
   private laneOf(data: Buffer): Lane {
@@ -240,29 +232,28 @@ export class ResponsesConnection extends Connection {
     const { error } = closing;
     if (!error) return this.end(closing, closing, ({ relay }) => relay.clientGone());
     // With no response to carry the error, the message that broke a limit is refused as an empty one.
-    const unread = (): ClientMessage => readMessage(TEXT, Buffer.alloc(0), this.upgrade.path, this.services);
-    if (this.running.size === 0) this.refuse(unread(), error, 'rejected');
+    if (this.running.size === 0) {
+      this.refuse(readMessage(TEXT, Buffer.alloc(0), this.upgrade.path, this.services), error, 'rejected');
+    }
     this.fail(closing);
   }
 
   protected upstreamEnded(closing: Closing): void {
-    this.flushTurns();
-    const isTooLarge = closing.error?.code === 'upstream_event_too_large';
-    if (isTooLarge) return this.stopAll(foundFailure('too_large', 'a message exceeds limits.event'), closing);
+    for (const { turn } of this.running.values()) turn.flush();
+    if (closing.error?.code === 'upstream_event_too_large') return this.fail(closing);
     const lost = foundFailure('unreachable', `the upstream ended the connection (${describeClosing(closing)})`);
     // However the upstream closed, a response that it cut is an error.
     const isCut = this.running.size > 0 || this.waiting.length > 0;
     const told = isCut
       ? closingFor(gatewayError('upstream_disconnect', describeClosing(closing)))
-      : this.toldOf(closing);
+      : this.closingForClient(closing);
     this.end(told, closing, ({ turn, relay }) =>
       turn.call ? turn.call.failed('unreachable', describeClosing(closing)) : relay.stop(lost),
     );
   }
 
   protected fail(closing: Closing): void {
-    const failure = foundFailure('internal', closing.reason);
-    this.stopAll({ ...failure, error: closing.error ?? failure.error }, closing);
+    this.stopAll(failureFor(closing), closing);
   }
 
   private stopAll(failure: Failure, closing: Closing): void {

@@ -1,8 +1,8 @@
 import { withRequestId } from '../core/errors.ts';
-import { foundFailure, type Failure } from '../core/failure.ts';
+import type { Failure } from '../core/failure.ts';
 import { JsonBody } from '../json/body.ts';
 import type { UpstreamCall } from '../relay/relay.ts';
-import { closingFor, describeClosing, DROPPED, isNormal, type Closing } from './closing.ts';
+import { closingFor, describeClosing, DROPPED, failureFor, isNormal, type Closing } from './closing.ts';
 import { Connection, type Opened } from './connection.ts';
 import { modelRefusal, withModelsRenamed } from './models.ts';
 import { PONG, type Peer } from './peer.ts';
@@ -60,17 +60,15 @@ export class Tunnel extends Connection {
   }
 
   protected upstreamEnded(closing: Closing): void {
-    this.finish(this.toldOf(closing), closing);
+    if (closing.error?.code === 'upstream_event_too_large') return this.fail(closing);
+    this.finish(this.closingForClient(closing), closing);
     if (isNormal(closing)) this.call.bodyEnded();
-    else if (closing.error?.code !== 'upstream_event_too_large')
-      this.call.failed('unreachable', describeClosing(closing));
-    else this.call.relay.stop(foundFailure('too_large', 'a message exceeds limits.event'));
+    else this.call.failed('unreachable', describeClosing(closing));
   }
 
   protected fail(closing: Closing): void {
     this.finish(closing);
-    const failure = foundFailure('internal', closing.reason);
-    this.call.relay.stop({ ...failure, error: closing.error ?? failure.error });
+    this.call.relay.stop(failureFor(closing));
   }
 
   private finish(toClient: Closing, toUpstream?: Closing): void {

@@ -17,7 +17,7 @@ import { asEvent, errorMessage, isDelta, KEEPALIVE, messagesIn } from './frames.
 import { ignore, TEXT, type Peer } from './peer.ts';
 
 /** The connection pauses and closes the upstream, for all of its turns at once. */
-const SHARED: AttemptHandle = { pause: ignore, resume: ignore, cancel: ignore };
+const INERT_HANDLE: AttemptHandle = { pause: ignore, resume: ignore, cancel: ignore };
 /** Clients stop reading at these, and take the answer for whole. */
 const FINISHES: readonly unknown[] = ['response.completed', 'response.incomplete', 'response.done'];
 /** How a response ends that its client has stopped. */
@@ -45,6 +45,8 @@ export class Turn implements Carrier, ExchangeSink {
   isInterrupted = false;
   private readonly parts: TurnParts;
   private unread: ByteString = '';
+  /** Of the upstream's latest message. Some relays send their JSON as binary. */
+  private opcode = TEXT;
   private stop: { sent: ByteString; judged: ByteString } | undefined;
   /** The last message that the client was sent after the upstream's error. */
   private lastOfError: JsonObject | undefined;
@@ -68,11 +70,13 @@ export class Turn implements Carrier, ExchangeSink {
     call.connected();
     call.attempt.head(200, {}, performance.now());
     if (bytes) this.parts.upstream.send(TEXT, Buffer.concat(bytes));
-    return SHARED;
+    return INERT_HANDLE;
   }
 
   /** The deltas of one read are judged together, as they are over HTTP. */
-  receive(message: ByteString): void {
+  receive(opcode: number, message: ByteString): void {
+    if (opcode !== this.opcode) this.flush();
+    this.opcode = opcode;
     if (isDelta(message)) {
       if (this.unread === '') atEndOfTick(this);
       this.unread += asEvent(message);
@@ -189,6 +193,6 @@ export class Turn implements Carrier, ExchangeSink {
       if (FINISHES.includes(this.lastOfError?.type)) messages.pop();
     }
     this.lastWriteAt = now;
-    this.parts.client.sendTexts(messages);
+    this.parts.client.sendAll(this.opcode, messages);
   }
 }

@@ -16,7 +16,7 @@ import { pathProblem, splitTarget } from '../wires/paths.ts';
 import { Handshake } from './handshake.ts';
 import { destroy, ignore } from './peer.ts';
 import { answerProbe } from './probe.ts';
-import { identifyUpgrade, keepProtocols, liftProtocols, modelProblem, protocolsIn } from './request.ts';
+import { identifyUpgrade, keepProtocols, liftProtocols, modelProblem, protocolsIn, useHttp } from './request.ts';
 
 /** Takes an upgrade from the server. Until an upstream accepts it, it is a request like any other. */
 export function handleUpgrade(message: IncomingMessage, head: Buffer, services: Services): void {
@@ -124,13 +124,13 @@ function upstreamsFor(
 ): readonly Upstream[] | ApiError {
   const isResponses = call.wire.name === 'responses';
   if (isResponses && needsHttp(setup, caller, preferences)) {
-    return unsupported('hold and continue may ask again, which only HTTP allows');
+    return useHttp('hold and continue may ask again, which only HTTP allows');
   }
   // A Responses connection needs no entry in `paths`: its turns are checked one by one.
   const eligible = eligibleUpstreams(setup.upstreams, isResponses ? { ...call, kind: 'stored' } : call, caller);
   if (!Array.isArray(eligible)) return eligible;
-  const taking = takingUpgrades(eligible, call, caller, id);
-  return taking.length > 0 ? taking : unsupported('no upstream for this request has the websocket setting');
+  const taking = upstreamsWithWebSocket(eligible, call, caller, id);
+  return taking.length > 0 ? taking : useHttp('no upstream for this request has the websocket setting');
 }
 
 function needsHttp({ settings }: Setup, { client }: Caller, preferences: Preferences): boolean {
@@ -139,7 +139,12 @@ function needsHttp({ settings }: Setup, { client }: Caller, preferences: Prefere
 }
 
 /** With no model to route by, the caller's own key goes only to an upstream to which it must belong. */
-function takingUpgrades(eligible: readonly Upstream[], call: Call, caller: Caller, id: string): readonly Upstream[] {
+function upstreamsWithWebSocket(
+  eligible: readonly Upstream[],
+  call: Call,
+  caller: Caller,
+  id: string,
+): readonly Upstream[] {
   const isLabelled = call.model !== undefined || caller.credentials.length === 0;
   const taking = eligible.filter(
     (upstream) =>
@@ -149,8 +154,4 @@ function takingUpgrades(eligible: readonly Upstream[], call: Call, caller: Calle
   );
   const placement = withinOneProvider({ upstreams: spread(taking, id), bound: false }, call, caller);
   return 'code' in placement ? [] : placement.upstreams;
-}
-
-function unsupported(why: string): ApiError {
-  return gatewayError('websocket_unsupported', `${why}; use HTTP`);
 }

@@ -128,6 +128,19 @@ describe('a turn', () => {
     expect((await gateway.record()).outcome).toBe('complete');
   });
 
+  test('is judged when it comes in binary messages, which stay binary', async () => {
+    const mixed = ANSWER.map((message, index) => (index % 3 === 1 ? message : Buffer.from(message)));
+    mixed.splice(5, 0, Buffer.from([0xff, 0x0a, 0x0a, 0]));
+    const { gateway, open } = await startPair([sends(mixed), sends(ANSWER.map((message) => Buffer.from(message)))]);
+    const client = await open();
+    await client.send(create());
+    const { messages } = await client.received(mixed.length);
+    expect(messages.map(({ bytes, isBinary }) => (isBinary ? bytes : String(bytes)))).toEqual(mixed);
+    await client.send(create());
+    await gateway.record(1);
+    expect(gateway.records).toMatchObject(Array(2).fill({ outcome: 'complete', output_tokens: 7 }));
+  });
+
   test('that is cut in the same read as its last deltas gives the client all of them first', async () => {
     const deltas = messagesOf([0, 1, 60_000, 70_000, 1, 1].map((size) => SCRIPTS.responses.delta('x'.repeat(size))));
     const atOnce = ({ ws, socket }) => {
