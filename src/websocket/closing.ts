@@ -14,13 +14,14 @@ export const NO_CODE = 1005;
 export const DROPPED = 1006;
 
 export const PROTOCOL_ERROR = 1002;
+export const TOO_BIG = 1009;
 const INTERNAL_ERROR = 1011;
 const CODE_BY_ERROR: Readonly<Record<string, number>> = {
   invalid_api_key: 1008,
   model_not_allowed: 1008,
   upload_timeout: 1008,
-  request_too_large: 1009,
-  upstream_event_too_large: 1009,
+  request_too_large: TOO_BIG,
+  upstream_event_too_large: TOO_BIG,
   gateway_shutdown: 1012,
   gateway_overloaded: 1013,
 };

@@ -2,11 +2,14 @@
 import type { ByteString } from '../core/bytes.ts';
 import type { ApiError } from '../core/errors.ts';
 import { redact } from '../core/secrets.ts';
+import { JsonBody } from '../json/body.ts';
 import { openAiError } from '../wires/error-bodies.ts';
 
 const DATA = 'data: ';
 const DELTA = /^\{"type":"response\.[\w.]+\.delta"/;
 const ERROR_KEY = Buffer.from('"error"');
+/** Relays that turn SSE into messages send this after a finish, and this after an error. */
+const [END_MARKER, FAILED] = [Buffer.from('[DONE]'), 'response.failed'];
 const OPEN_BRACE = 0x7b;
 
 export const KEEPALIVE = Buffer.from('{"type":"keepalive"}');
@@ -31,6 +34,13 @@ export function messagesIn(events: ByteString): ByteString[] {
 /** A delta never finishes a response, so the message after it is known to belong to the same one. */
 export function isDelta(message: ByteString): boolean {
   return DELTA.test(message);
+}
+
+/** Whether a message belongs to this response, which has ended. The next turn may have begun, and must not read it. */
+export function isTrailer(message: Buffer, responseId: string | undefined): boolean {
+  if (message.equals(END_MARKER)) return true;
+  const body = responseId !== undefined && message.includes(FAILED) ? JsonBody.scan([message]) : undefined;
+  return body?.text('type') === FAILED && body.child('response')?.text('id') === responseId;
 }
 
 /** Codex takes an error message only if it has a `status`, and then acts as it would on that HTTP response. */

@@ -18,9 +18,9 @@ import {
   type TurnAdmission,
   type Upgrade,
 } from './admit-turn.ts';
-import { closingFor, describeClosing, failureFor, type Closing } from './closing.ts';
+import { closingFor, describeClosing, failureFor, TOO_BIG, type Closing } from './closing.ts';
 import { Connection, type Opened } from './connection.ts';
-import { errorMessage } from './frames.ts';
+import { errorMessage, isTrailer } from './frames.ts';
 import { TEXT } from './peer.ts';
 import { Turn } from './turn.ts';
 
@@ -45,6 +45,8 @@ export class ResponsesConnection extends Connection {
   private lanes: 'unused' | 'named' | 'echoed' = 'unused';
   /** A response that the upstream starts by itself, after steering, has the model of the one before. */
   private lastModel: string | undefined;
+  /** The response that has just ended, until the upstream sends something that is not part of it. */
+  private justEnded: { responseId: string | undefined } | undefined;
 
   constructor(opened: Opened, upgrade: Upgrade, preferences: Preferences) {
     super(opened);
@@ -190,8 +192,9 @@ export class ResponsesConnection extends Connection {
     return turn;
   }
 
-  private afterTurn({ fatal }: Turn): void {
+  private afterTurn({ fatal, responseId }: Turn): void {
     if (this.isOver) return;
+    this.justEnded = { responseId };
     if (fatal) this.stopAll({ ...fatal, stated: undefined }, closingFor(fatal.error));
     else if (this.services.draining) this.drain();
     this.admitWaiting();
@@ -205,6 +208,8 @@ export class ResponsesConnection extends Connection {
   // From the upstream.
 
   protected fromUpstream(opcode: number, data: Buffer): void {
+    if (this.justEnded && isTrailer(data, this.justEnded.responseId)) return this.passDown(opcode, data);
+    this.justEnded = undefined;
     const lane = this.laneOf(data);
     const turn = this.running.get(lane)?.turn ?? this.successorFor(data, lane);
     if (turn?.call) turn.receive(opcode, data.toString('latin1'));
@@ -241,6 +246,11 @@ export class ResponsesConnection extends Connection {
   protected upstreamEnded(closing: Closing): void {
     for (const { turn } of this.running.values()) turn.flush();
     if (closing.error?.code === 'upstream_event_too_large') return this.fail(closing);
+    if (closing.code === TOO_BIG) {
+      // On this close Codex sends the request over HTTP. An error message before it would only make it try again.
+      this.clientPeer.close(this.closingForClient(closing));
+      return this.fail(closingFor(gatewayError('request_too_large', 'the upstream takes no message of this size')));
+    }
     const lost = foundFailure('unreachable', `the upstream ended the connection (${describeClosing(closing)})`);
     // However the upstream closed, a response that it cut is an error.
     const isCut = this.running.size > 0 || this.waiting.length > 0;

@@ -114,6 +114,12 @@ const GROUPS = {
       assert.equal(run.code, 1);
       assert.match(run.errors.join(), /upstream_disconnect/);
     },
+    // Codex goes over to HTTP on this close, and must do so as soon as it does directly.
+    async 'too-big'(folder) {
+      const play = () => closes(1009);
+      const direct = await runTask(join(folder, 'direct'), { play, isDirect: true });
+      assert.equal((await runTask(folder, { play })).turns.length, direct.turns.length);
+    },
   },
   pause: {
     async pause(folder) {

@@ -208,6 +208,15 @@ describe('a side that does not read holds back the other', () => {
     expect(reader.texts.slice(before).every((text) => text === message)).toBe(true);
   });
 
+  test("until the upstream's timeouts.idle", async () => {
+    const { upstream, gateway, open } = await startPair([], { timeouts: { idle: '500ms' } });
+    const client = await open();
+    upstream.links[0].ws.pause();
+    await client.send(create({ input: 'x'.repeat(20_000_000) }));
+    expect((await client.received(1)).events).toMatchObject([{ status: 504 }]);
+    await until(async () => (await buffered(gateway)) === 0);
+  });
+
   test('until timeouts.client', async () => {
     const flood = sends(ANSWER.slice(0, 3), Array(COUNT).fill(PIECE));
     const { upstream, gateway, open } = await startPair([flood], { timeouts: { client: '500ms' } });

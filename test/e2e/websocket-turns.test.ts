@@ -225,6 +225,25 @@ describe('a turn', () => {
     expect((await gateway.record(99)).outcome).toBe('complete');
   });
 
+  test.each([
+    ['[DONE]', ANSWER, ['[DONE]'], 'complete'],
+    [
+      'response.failed',
+      [...BEGUN, JSON.stringify(failure(undefined, 'server_error'))],
+      ['{"type":"response.failed","response":{"id":"resp_1","error":{"code":"server_error"}}}', '[DONE]'],
+      'upstream_error',
+    ],
+  ])('is not ended by a late %s of the one before', async (_name, first, late, outcome) => {
+    const { gateway, open } = await startPair([sends(first), sends(late, ANSWER)]);
+    const client = await open();
+    await client.send(create());
+    await client.send(create());
+    const all = [...first, ...late, ...ANSWER];
+    expect((await client.received(all.length)).texts).toEqual(all);
+    await gateway.record(1);
+    expect(gateway.records.map((record) => record.outcome)).toEqual([outcome, 'complete']);
+  });
+
   test('can be steered, and the response that follows by itself is judged too', async () => {
     const response = { id: 'resp_1', status: 'incomplete', incomplete_details: { reason: 'steered' }, output: [] };
     const steered = sends({ type: 'response.steer.accepted' }, { type: 'response.incomplete', response }, BEGUN, DROP);
@@ -476,6 +495,15 @@ describe('the end of a connection', () => {
     await client.send(create());
     expect([(await client.closed).code, client.texts]).toEqual([code, ANSWER]);
     expect(gateway.records.map(({ outcome }) => outcome)).toEqual(['complete']);
+  });
+
+  test('by an upstream that finds a request too big is passed on, since Codex then uses HTTP', async () => {
+    const { gateway, open } = await startPair([closes(1009, 'Too big')]);
+    const client = await open(CODEX);
+    await client.send(create());
+    expect([await client.closed, client.texts]).toEqual([{ code: 1009, reason: 'Too big' }, []]);
+    expect(gateway.records).toMatchObject([{ status: 413, error: 'request_too_large' }]);
+    await expect((await sdk(gateway.url)())()).rejects.toThrow();
   });
 
   test('in a drain comes at once if it is idle, and otherwise after the turn', async () => {
