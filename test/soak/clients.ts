@@ -3,10 +3,11 @@ import assert from 'node:assert/strict';
 import { once } from 'node:events';
 import http from 'node:http';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { isDeepStrictEqual } from 'node:util';
 import { openStream } from '../bench/load.ts';
 import { open } from '../support/gateway.ts';
 import { gate } from '../support/upstream.ts';
-import { scriptUpTo } from './cases.ts';
+import { PRIVATE, scriptUpTo } from './cases.ts';
 import { MIB } from './subject.ts';
 
 /** These match only between events, so a heartbeat inside one stays and spoils the comparison. */
@@ -35,33 +36,73 @@ function eventsIn(wire, bytes) {
   return end < 0 ? events : events.slice(0, end);
 }
 
-function requestFor({ number, wire, stream, manner, impatient }, more) {
-  const request = wire.request({ stream });
-  const headers = { ...request.headers, 'x-case': String(number), ...more };
+const TOOL = { name: 'f', parameters: { type: 'object' } };
+const TOOLS = {
+  chat: [{ type: 'function', function: TOOL }],
+  responses: [{ type: 'function', ...TOOL }],
+  messages: [{ name: 'f', input_schema: TOOL.parameters }],
+  gemini: [{ functionDeclarations: [TOOL] }],
+};
+const argumentsIn = (event) =>
+  event.choices?.[0]?.delta?.tool_calls?.[0].function.arguments ??
+  (event.type === 'response.function_call_arguments.delta' ? event.delta : (event.delta?.partial_json ?? ''));
+
+/** The case's number reaches the upstream in one header, and the record in another. */
+export const headersFor = ({ number }) => ({
+  authorization: `Bearer ${PRIVATE.clientKey}`,
+  'x-case': String(number),
+  'x-client-request-id': String(number),
+});
+
+function requestFor(theCase, more) {
+  const { wire, stream, manner, impatient, tools, prompt } = theCase;
+  const request = wire.request({ stream, ...(tools && { tools: TOOLS[wire.name] }) });
+  const headers = { 'content-type': 'application/json', ...request.headers, ...headersFor(theCase), ...more };
   if (manner === 'continues') headers['x-streamward-continue'] = 'always';
   if (impatient) headers['x-streamward-idle-timeout'] = '300ms';
-  return { ...request, headers };
+  return { path: request.path, headers, body: JSON.stringify(request.body).replace('Hello', prompt) };
 }
 
-/** `verbatim` says whether the bytes, less heartbeats, are the upstream's: all of them, or a cut answer's start. */
-function judge({ number, wire, stream, manner, text, body }, reply, bytes = reply.bytes) {
+/**
+ * `verbatim` says whether the bytes, less heartbeats, are those of one try: all of them, or a cut answer's start.
+ * `tries` are the upstreams' so far.
+ */
+function judge({ number, wire, stream, manner, held }, tries, reply, bytes = reply.bytes) {
   const id = idOf(reply);
-  const context = `case ${number} (${wire.name}, ${manner}): ${reply.status} ${bytes.subarray(-600).toString()}`;
+  const check = (holds, fault) =>
+    holds || assert.fail(`${fault}: case ${number} (${wire.name}, ${manner}): ${reply.status} ${bytes.subarray(-900)}`);
+  check(!bytes.includes(PRIVATE.upstreamKey), "a client was sent the upstream's key");
   if (reply.status !== 200) {
-    assert.ok(reply.json().error.message, context);
+    check(reply.json().error.message, 'an error has no message');
     return { id, seen: 'error' };
   }
+  if (!stream && reply.aborted) return { id, seen: 'error' };
+  check(!reply.aborted, 'a stream was aborted');
+  const finished = tries.filter((each) => each.finished);
+  const received = stream ? Buffer.from(lessHeartbeats(wire, bytes), 'latin1') : bytes;
+  if (finished.some(({ body }) => body.equals(received))) return { id, seen: 'whole', verbatim: true };
   if (!stream) {
-    if (reply.aborted) return { id, seen: 'error' };
-    assert.deepEqual(reply.json(), wire.answer(text), context);
-    return { id, seen: 'whole', verbatim: bytes.equals(body) };
+    check(
+      finished.some(({ text }) => isDeepStrictEqual(reply.json(), wire.answer(text))),
+      'a cut passed as whole',
+    );
+    return { id, seen: 'whole', verbatim: false };
   }
+
   const got = wire.read(bytes.toString());
-  assert.ok(!reply.aborted && (got.error ? text.startsWith(got.text) : got.finished && got.text === text), context);
-  const sent = body.toString('latin1');
-  return got.error
-    ? { id, seen: 'error', verbatim: sent.startsWith(eventsIn(wire, bytes).join('')) }
-    : { id, seen: 'whole', verbatim: lessHeartbeats(wire, bytes) === sent };
+  const text = got.events.map((event) => wire.textOf(event) + argumentsIn(event)).join('');
+  if (!got.error) {
+    check(got.finished && finished.some((each) => each.text === text), 'a cut passed as whole');
+    return { id, seen: 'whole', verbatim: false };
+  }
+  check(text === '' || tries.some((each) => each.text.startsWith(text)), "the text is no answer's start");
+  check(!held || text === '', 'part of a held answer was sent');
+  const start = eventsIn(wire, bytes).join('');
+  return {
+    id,
+    seen: 'error',
+    verbatim: start === '' || tries.some(({ body }) => body.toString('latin1').startsWith(start)),
+  };
 }
 
 function leave(reply) {
@@ -69,23 +110,23 @@ function leave(reply) {
   return { id: idOf(reply), seen: 'left' };
 }
 
-async function reads(theCase, { gateway, agent }) {
+async function reads(theCase, { gateway, agent, tries }) {
   const reply = await open(gateway.url, { ...requestFor(theCase), agent });
   if (theCase.manner === 'leaves') return [leave(reply)];
   if (theCase.manner === 'slow') await sleep(theCase.random(150));
-  return [judge(theCase, await reply.finish())];
+  return [judge(theCase, tries, await reply.finish())];
 }
 
 /** Drops a resumable stream after some of its events, and mostly comes back for the rest. */
-async function rejoins(theCase, { gateway, agent, serveWith }) {
+async function rejoins(theCase, { gateway, agent, tries, serveWith }) {
   const { number, wire, random } = theCase;
   // Only `resume.grace` can end such a stream.
-  const abandons = random(10) === 0;
+  const abandons = random(10) === 0 && !theCase.held;
   if (abandons) serveWith(scriptUpTo({ ...theCase, phase: 'flowing' }));
-  const resume = { 'x-streamward-resume': `a-resumable-stream-${number}` };
+  const resume = { 'x-streamward-resume': `${PRIVATE.resumeId}-${number}` };
   const startedAt = performance.now();
   const first = await open(gateway.url, { ...requestFor(theCase, resume), agent });
-  if (first.status !== 200) return [judge(theCase, await first.finish())];
+  if (first.status !== 200) return [judge(theCase, tries, await first.finish())];
   if (random(4) > 0) await first.until('data:');
   const dropped = leave(first);
   if (abandons || random(10) === 0) return [dropped];
@@ -98,7 +139,10 @@ async function rejoins(theCase, { gateway, agent, serveWith }) {
   if (performance.now() - startedAt >= RESUMABLE_FOR) return [dropped, leave(second)];
   await second.finish();
   const joined = Buffer.concat([Buffer.from(kept.join(''), 'latin1'), second.bytes]);
-  return [dropped, { ...judge(theCase, second, joined), follows: second.status === 200 ? dropped.id : undefined }];
+  return [
+    dropped,
+    { ...judge(theCase, tries, second, joined), follows: second.status === 200 ? dropped.id : undefined },
+  ];
 }
 
 /** Leaves in the case's phase. */
@@ -118,14 +162,13 @@ async function quits(theCase, { gateway, agent, serveWith }) {
   }
 
   const { path, headers, body } = requestFor(theCase, { expect: '100-continue' });
-  const json = JSON.stringify(body);
   const request = http.request(gateway.url, { method: 'POST', path, headers, agent }).on('error', () => {});
   // The invitation shows that the gateway has the request, and so owes it a record.
   await once(request, 'continue');
   if (phase === 'uploading') {
-    await new Promise((sent) => request.write(json.slice(0, 1 + random(json.length)), sent));
+    await new Promise((sent) => request.write(body.slice(0, 1 + random(body.length)), sent));
   } else {
-    request.end(json);
+    request.end(body);
     await asked;
   }
   request.destroy();

@@ -1,21 +1,36 @@
 // Streams that say nothing: very many of them, and very long ones.
 import assert from 'node:assert/strict';
+import { fork } from 'node:child_process';
+import { once } from 'node:events';
 import { drive, startBenchUpstream } from '../bench/load.ts';
 import { asking } from '../bench/workloads.ts';
 import { open } from '../support/gateway.ts';
 import { SCRIPTS, TEXT } from '../support/scripts.ts';
 import { gate, streams } from '../support/upstream.ts';
-import { MIB, startSubject } from './subject.ts';
+import { MIB, settlesAt, startSubject } from './subject.ts';
 
 const { chat } = SCRIPTS;
 const BEATS = 3;
 
+// With both ends of 10,000 streams, one process would need more descriptors than many machines allow. So this file is
+// also the crowd's upstream, and the gateway has two workers.
+if (import.meta.main) {
+  const upstream = await startBenchUpstream();
+  const told = once(process, 'message');
+  upstream.serve = streams(chat.begun().join(''), told, chat.whole().slice(chat.begun().length).join(''));
+  process.on('disconnect', () => process.exit()).send(upstream.origin);
+}
+
 /** Every open stream must get each of its heartbeats on time. */
 export async function crowd({ streams: count, heartbeat, latest }) {
-  const upstream = await startBenchUpstream();
-  const gateway = await startSubject({ heartbeat: `${heartbeat}ms`, upstreams: [{ url: upstream.origin }] });
+  const upstream = fork(import.meta.filename);
+  const [url] = await once(upstream, 'message');
+  const gateway = await startSubject({ workers: 2, heartbeat: `${heartbeat}ms`, upstreams: [{ url }] });
   const allHeard = gate();
-  upstream.serve = streams(chat.begun().join(''), allHeard, chat.whole().slice(chat.begun().length).join(''));
+  const allOpen = allHeard.then(async () => {
+    await settlesAt(count, () => gateway.metric('streamward_active_streams'), 'streams open at once');
+    upstream.send('finish');
+  });
 
   const heard = new Map();
   const lateness = [];
@@ -34,7 +49,7 @@ export async function crowd({ streams: count, heartbeat, latest }) {
     onData,
     isWhole: (_size, tail) => tail.endsWith(chat.marker) && !tail.includes('"error"'),
   };
-  await drive({ name: 'streamward', url: gateway.url }, workload, count);
+  await Promise.all([drive({ name: 'streamward', url: gateway.url }, workload, count), allOpen]);
 
   lateness.sort((a, b) => a - b);
   assert.ok(
@@ -43,10 +58,10 @@ export async function crowd({ streams: count, heartbeat, latest }) {
   );
   assert.deepEqual(gateway.faults, []);
   const peak = await gateway.peakMemory();
-  upstream.close();
+  upstream.disconnect();
   assert.equal(await gateway.stop(), 0);
   const at = (share) => lateness[Math.floor((lateness.length - 1) * share)].toFixed(0);
-  return `${count} streams, ${lateness.length} heartbeats: late by ${at(0.5)} ms (median), ${at(0.99)} ms (p99), ${at(1)} ms (worst); peak ${(peak / MIB).toFixed(0)} MiB`;
+  return `${count} streams, ${lateness.length} heartbeats: late by ${at(0.5)} ms (median), ${at(0.99)} ms (p99), ${at(1)} ms (worst); peak ${(peak / MIB).toFixed(0)} MiB in three processes`;
 }
 
 /** Real silences on either side of the default idle clock. Takes ten minutes. */

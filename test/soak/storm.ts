@@ -1,137 +1,180 @@
-// Many exchanges on every wire, with random upstream faults, departures, slow readers, rejoins and reloads.
+// Many exchanges on every wire and both transports, with random upstream faults, departures, slow readers, rejoins and
+// reloads. Half go to a gateway with `--rescue`. Each gateway has two workers.
 import assert from 'node:assert/strict';
 import { Agent } from 'node:http';
-import { startBenchUpstream } from '../bench/load.ts';
-import { caseOf, PHASES, scriptFor } from './cases.ts';
+import { freePort, program, startProgram } from '../support/tools.ts';
+import { serveWebSocket } from '../support/websocket.ts';
+import { caseOf, PRIVATE, quoting, tryOf } from './cases.ts';
 import { CLIENTS, RESUMABLE_FOR } from './clients.ts';
+import { newCounts, reconcile } from './reconcile.ts';
+import { SOCKET_CLIENTS } from './sockets.ts';
 import { MIB, settlesAt, startSubject, unlessHung } from './subject.ts';
 
-const CONCURRENCY = 64;
-const WARM_UP = 3000;
+const CONCURRENCY = 48;
+const RELOAD_EVERY = 1000;
+/** Memory is first read after half of a gateway's exchanges, or this many, when its code has been compiled. */
+const WARM_UP = 15_000;
+const MOST_GROWTH = 4 * MIB;
 const GAUGES = ['streamward_active_streams', 'streamward_active_requests', 'streamward_buffered_bytes'];
+const EVERY_CLIENT = { ...CLIENTS, ...SOCKET_CLIENTS };
 
-/** The phase in which the gateway saw a client go. */
-function phaseOf({ outcome, status, attempts, first_output_ms }) {
-  if (outcome !== 'client_gone') return undefined;
-  if (attempts.length === 0) return 'uploading';
-  if (status === 499) return 'holding';
-  return first_output_ms === null ? 'waiting' : 'flowing';
-}
-
-/** Holds what clients saw against what the upstreams did and the gateway recorded, and counts it. */
-function reconcile(sightings, records) {
-  const counts = { whole: 0, verbatim: 0, error: 0, left: 0, rejoined: 0, paused: 0 };
-  const departures = Object.fromEntries(PHASES.map((phase) => [phase, 0]));
-  const unclaimed = new Map(records);
-  for (const { id, seen, verbatim, follows, paused, trial } of sightings) {
-    counts[seen]++;
-    if (id === undefined) continue;
-    const record = records.get(id);
-    const context = `case ${trial.number} was ${seen}, and is recorded as ${JSON.stringify(record)}`;
-    assert.ok(unclaimed.delete(id), context);
-    if (paused) counts.paused++;
-    if (seen === 'left') {
-      if (trial.quitsWhen === 'finished') departures.finished++;
-      if (trial.quitsWhen)
-        assert.equal(record.outcome, trial.quitsWhen === 'finished' ? 'complete' : 'client_gone', context);
-      continue;
-    }
-    assert.equal(record.outcome === 'complete', seen === 'whole', context);
-    assert.equal(record.follows, follows, context);
-    assert.ok(trial.mayFail || (seen === 'whole' && trial.tries === 1), `no upstream failed, yet ${context}`);
-    const { continued } = records.get(follows ?? id);
-    assert.ok(verbatim !== false || trial.rewritten || continued, `the bytes changed: ${context}`);
-    if (seen === 'whole' && verbatim) counts.verbatim++;
-    if (seen === 'whole' && follows) counts.rejoined++;
-  }
-  for (const record of unclaimed.values())
-    assert.equal(record.outcome, 'client_gone', 'a client left with no response');
-  for (const { phase } of records.values()) if (phase) departures[phase]++;
-  return { counts, departures };
-}
-
-export async function storm({ exchanges, seed }) {
-  const upstreams = await Promise.all([startBenchUpstream(), startBenchUpstream()]);
-  /** What the upstreams have done about each case. */
-  const trials = [];
-  let attemptsOpen = 0;
-  for (const upstream of upstreams) {
-    upstream.serve = (response, request) => {
-      const trial = trials[Number(request.headers['x-case'])];
-      trial.tries++;
-      attemptsOpen++;
-      response.on('close', () => attemptsOpen--);
-      if (trial.script) return trial.script(response);
-      const theCase = caseOf(seed, trial.number);
-      const { script, faulty, rewritten } = scriptFor(theCase, theCase.randomForTry(trial.tries));
-      trial.mayFail ||= faulty;
-      trial.rewritten ||= rewritten;
-      return script(response);
-    };
-  }
-  const config = (turn) => ({
-    heartbeat: `${50 + (turn % 3) * 20}ms`,
-    // A busy machine would otherwise commit every response before its client could leave while it is held.
-    commit_after: turn % 3 ? '50ms' : '2s',
-    timeouts: { finish: '5s' },
-    retry: { max_wait: '20ms' },
-    resume: { grace: `${RESUMABLE_FOR}ms`, keep: `${RESUMABLE_FOR}ms` },
-    upstreams: upstreams.map(({ origin }, index) => ({
-      name: `u${index}`,
-      url: origin,
-      key: 'none',
-      priority: turn % 2 ? 1 : index,
-    })),
-  });
-  const gateway = await startSubject(config(0));
-  const descriptorsAtStart = await gateway.descriptors();
-  const records = new Map();
-  let recordCount = 0;
-  gateway.onRecord = (record) => {
-    const { request_id, outcome, error, continued, follows } = record;
-    recordCount++;
-    records.set(request_id, { outcome, error, continued, follows, phase: phaseOf(record) });
+/** An upstream on both transports, which plays the part that `trialOf(headers)` gives it. */
+async function startStormUpstream(trialOf) {
+  const upstream = await serveWebSocket([(link) => trialOf(link.headers).script(link)]);
+  const { server, links } = upstream;
+  let open = 0;
+  const count = (attempt) => {
+    open++;
+    attempt.on('close', () => open--);
   };
+  server.keepAliveTimeout = 600_000;
+  server.on('request', (request, response) => {
+    const { headers } = request;
+    let body = '';
+    count(response);
+    request.setEncoding('utf8').on('data', (text) => (body += text));
+    request.on('end', () => {
+      const trial = trialOf(headers);
+      // The gateway sent this just before its client left.
+      if (!trial) return response.destroy();
+      if (trial.script) return trial.script(response);
+      const next = tryOf(trial.theCase, trial.tries.length + 1, headers, body);
+      trial.tries.push(next);
+      return next.script(response);
+    });
+  });
 
-  const sightings = [];
-  let reloads = 0;
-  async function play(number, agent) {
-    const theCase = caseOf(seed, number);
-    const { manner, phase, impatient } = theCase;
-    const trial = { number, tries: 0, mayFail: impatient, quitsWhen: manner === 'quits' ? phase : undefined };
-    trials.push(trial);
-    if (number % 500 === 499) await gateway.reload(config(++reloads));
-    const serveWith = (script) => (trial.script = script);
-    const seen = await unlessHung(CLIENTS[manner](theCase, { gateway, agent, serveWith }), `case ${number}`);
-    trial.script = undefined;
-    sightings.push(...seen.map((sighting) => ({ ...sighting, trial })));
+  const [accept] = server.listeners('upgrade');
+  server.removeAllListeners('upgrade').on('upgrade', (request, socket, head) => {
+    const { theCase, tries } = trialOf(request.headers);
+    count(socket.on('error', () => {}));
+    links.length = 0;
+    const sound = theCase.randomForTry(tries.length + 1)(8) > 0;
+    tries.push({ sound });
+    if (sound) return accept(request, socket, head);
+    const body = JSON.stringify({ error: { message: quoting(theCase, request.headers) } });
+    socket
+      .resume()
+      .end(`HTTP/1.1 503 Busy\r\ncontent-type: application/json\r\ncontent-length: ${body.length}\r\n\r\n${body}`);
+  });
+  return { ...upstream, openAttempts: () => open };
+}
+
+const configFor = (upstreams, redis, turn) => ({
+  workers: 2,
+  redis,
+  log: { level: turn % 4 ? 'info' : 'debug' },
+  heartbeat: `${50 + (turn % 3) * 20}ms`,
+  // A busy machine would otherwise commit every response before its client could leave while it is held.
+  commit_after: turn % 3 ? '50ms' : '2s',
+  timeouts: { connect: '2m', finish: '5s' },
+  retry: { max_wait: '20ms' },
+  resume: { grace: `${RESUMABLE_FOR}ms`, keep: `${RESUMABLE_FOR}ms` },
+  upstreams: upstreams.map(({ origin }, index) => ({
+    name: `u${index}`,
+    url: origin,
+    key: PRIVATE.upstreamKey,
+    websocket: true,
+    priority: turn % 2 ? 1 : index,
+  })),
+  clients: [{ name: 'app', key: PRIVATE.clientKey, paths: ['/v1/realtime'] }],
+});
+
+async function stormOne({ exchanges, seed, rescue, redis }) {
+  /** The cases that are not yet reconciled, by number. No other is kept. */
+  const trials = new Map();
+  const trialOf = (headers) => trials.get(headers['x-case']);
+  const upstreams = await Promise.all([startStormUpstream(trialOf), startStormUpstream(trialOf)]);
+  const gateway = await startSubject(configFor(upstreams, redis, 0), [], {
+    flags: rescue ? ['--rescue'] : [],
+    neverPrints: new RegExp(Object.values(PRIVATE).join('|')),
+  });
+  await settlesAt(1, () => gateway.metric('streamward_redis_up'), 'Redis is up');
+  const descriptorsAtStart = await gateway.descriptors();
+  const counts = newCounts(rescue);
+  let [cases, done, reloads] = [0, 0, 0];
+
+  function reconcileIfReady(trial) {
+    if (!trial.sightings || trial.records.length < trial.sightings.length) return;
+    trials.delete(String(trial.theCase.number));
+    reconcile(trial, counts);
   }
+  gateway.onRecord = (record) => {
+    const trial = trials.get(record.client_request_id);
+    if (!trial) assert.fail(`a record is one too many: ${JSON.stringify(record)}`);
+    trial.records.push(record);
+    reconcileIfReady(trial);
+  };
+  async function play(number, agent) {
+    const theCase = caseOf(seed, number, rescue);
+    const trial = { theCase, tries: [], records: [], sightings: undefined, script: undefined };
+    trials.set(String(number), trial);
+    if (number % RELOAD_EVERY === RELOAD_EVERY / 2) await gateway.reload(configFor(upstreams, redis, ++reloads));
+    const context = { gateway, agent, tries: trial.tries, serveWith: (script) => (trial.script = script) };
+    trial.sightings = await unlessHung(
+      EVERY_CLIENT[theCase.manner](theCase, context),
+      `case ${number} (${theCase.manner})`,
+    );
+    done += trial.sightings.length;
+    reconcileIfReady(trial);
+  }
+  /** Gives each process's heap, once all is quiet again. */
   async function run(upTo) {
     const agent = new Agent({ keepAlive: true });
+    const isDone = () => done >= upTo;
     const client = async () => {
-      while (trials.length < upTo) await play(trials.length, agent);
+      while (!isDone()) await play(cases++, agent);
     };
     await Promise.all(Array.from({ length: CONCURRENCY }, client));
     agent.destroy();
+    await settlesAt('', () => [...trials.keys()].slice(0, 10).join(), 'cases that lack a record');
+    for (const { openAttempts } of upstreams) await settlesAt(0, openAttempts, 'attempts left open');
     for (const gauge of GAUGES) await settlesAt(0, () => gateway.metric(gauge), gauge);
-    await settlesAt(0, () => attemptsOpen, 'attempts left open');
-    await settlesAt(sightings.length, () => recordCount, 'records, of which each request has one');
-    return gateway.heap();
+    const processes = await gateway.inspect();
+    assert.deepEqual(
+      processes.slice(1).map(({ ledger }) => ledger),
+      [0, 0],
+      "each worker's ledger",
+    );
+    return processes.map(({ heap }) => heap);
   }
 
-  const heapWhenWarm = await run(WARM_UP);
-  const heapAtEnd = await run(WARM_UP + exchanges);
-  assert.equal(records.size, sightings.length, 'request ids');
-  const { counts, departures } = reconcile(sightings, records);
-  const tally = `${JSON.stringify(counts)}; departures ${JSON.stringify(departures)}`;
-  assert.ok(counts.verbatim > exchanges / 2 && Object.values({ ...counts, ...departures }).every(Boolean), tally);
-  assert.ok(heapAtEnd - heapWhenWarm < 4 * MIB, `the heap grew from ${heapWhenWarm} to ${heapAtEnd} bytes`);
+  const whenWarm = await run(Math.min(WARM_UP, exchanges / 2));
+  const atEnd = await run(exchanges);
+  const mib = (heaps) => heaps.map((bytes) => (bytes / MIB).toFixed(1)).join(' + ');
+  const heaps = `heaps ${mib(whenWarm)} MiB when warm, ${mib(atEnd)} at the end`;
+  const tally = Object.entries(counts)
+    .map(([name, count]) => `${count} ${name}`)
+    .join(', ');
+  assert.ok(counts.verbatim > exchanges / 2 && Object.values(counts).every(Boolean), tally);
+  assert.ok(
+    atEnd.every((heap, index) => heap - whenWarm[index] < MOST_GROWTH),
+    `memory grew: ${heaps}`,
+  );
   assert.ok(gateway.reloads > reloads / 2, `only ${gateway.reloads} of ${reloads} reloads were logged`);
   // What is left is idle pooled connections.
   for (const upstream of upstreams) upstream.close();
-  await settlesAt(0, async () => Math.max(0, (await gateway.descriptors()) - descriptorsAtStart), 'extra descriptors');
+  const extra = async () =>
+    (await gateway.descriptors()).map((count, index) => Math.max(0, count - descriptorsAtStart[index])).join();
+  await settlesAt('0,0,0', extra, 'extra descriptors in each process');
   assert.deepEqual(gateway.faults, []);
   assert.equal(await gateway.stop(), 0);
-  const mib = (bytes) => (bytes / MIB).toFixed(1);
-  return `${trials.length} cases, ${sightings.length} requests, ${reloads} reloads: ${tally}; heap ${mib(heapWhenWarm)} MiB when warm, ${mib(heapAtEnd)} MiB at the end`;
+  return `${rescue ? '--rescue' : 'defaults'}: ${done} exchanges, ${reloads} reloads: ${tally}; ${heaps}`;
+}
+
+export async function storm({ exchanges, seed }) {
+  const startedAt = performance.now();
+  const port = await freePort();
+  const args = ['--port', String(port), '--bind', '127.0.0.1', '--save', '', '--requirepass', PRIVATE.redisPassword];
+  const server = await startProgram(program('redis-server'), args, (output) => output.includes('Ready to accept'));
+  process.once('exit', () => server.child.kill('SIGKILL'));
+  const halves = await Promise.all(
+    [false, true].map((rescue, database) => {
+      const redis = `redis://:${PRIVATE.redisPassword}@127.0.0.1:${port}/${database}`;
+      return stormOne({ exchanges: exchanges / 2, seed, rescue, redis });
+    }),
+  );
+  await server.stop();
+  const cost = `${((performance.now() - startedAt) / 1000).toFixed(0)} s, in a harness of ${(process.resourceUsage().maxRSS / 1024).toFixed(0)} MiB`;
+  return [cost, ...halves].join('\n  ');
 }

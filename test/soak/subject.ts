@@ -4,16 +4,19 @@ import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { rmSync } from 'node:fs';
 import { mkdtemp, readdir, readFile, rename, writeFile } from 'node:fs/promises';
+import { connect } from 'node:net';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { createInterface } from 'node:readline';
+import { json } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { ROOT } from '../support/tools.ts';
 
 const PROBE = join(import.meta.dirname, 'probe.ts');
 export const MIB = 1024 * 1024;
 
-export async function startSubject(config, nodeFlags = []) {
+/** The soak fails at once if anything that the command prints matches `neverPrints`. */
+export async function startSubject(config, nodeFlags = [], { flags = [], neverPrints } = {}) {
   const folder = await mkdtemp(join(tmpdir(), 'streamward-soak-'));
   const file = join(folder, 'streamward.yaml');
   let saves = 0;
@@ -25,7 +28,8 @@ export async function startSubject(config, nodeFlags = []) {
   };
   await save(config);
   const args = ['--expose-gc', '--import', PROBE, ...nodeFlags, join(ROOT, 'dist/main.js'), '--config', file];
-  const child = spawn(process.execPath, args, { stdio: ['ignore', 'pipe', 'inherit', 'ipc'] });
+  const env = { ...process.env, SOAK_FOLDER: folder };
+  const child = spawn(process.execPath, [...args, ...flags], { env, stdio: ['ignore', 'pipe', 'pipe', 'ipc'] });
   const exited = once(child, 'exit');
   process.setMaxListeners(0).once('exit', () => {
     child.kill('SIGKILL');
@@ -33,18 +37,26 @@ export async function startSubject(config, nodeFlags = []) {
   });
 
   const lines = createInterface({ input: child.stdout });
+  const errorLines = createInterface({ input: child.stderr }).on('line', (line) => console.error(line));
+  for (const each of neverPrints ? [lines, errorLines] : [])
+    each.on('line', (line) => assert.doesNotMatch(line, neverPrints, `a secret or a prompt was logged: ${line}`));
   const listening = await Promise.race([
     new Promise((resolve) => lines.on('line', (line) => line.includes('"listening"') && resolve(line))),
     exited.then(() => Promise.reject(new Error('the gateway did not start'))),
   ]);
   const { url, admin } = JSON.parse(listening);
-  const memory = async (name) =>
-    1024 * Number(new RegExp(`${name}:\\s+(\\d+)`).exec(await readFile(`/proc/${child.pid}/status`, 'utf8'))[1]);
+  const children = await readFile(`/proc/${child.pid}/task/${child.pid}/children`, 'utf8');
+  const pids = [child.pid, ...children.split(' ').filter(Boolean)];
+  const inEach = (read) => Promise.all(pids.map(read));
+  const memory = async (name) => {
+    const statuses = await inEach((pid) => readFile(`/proc/${pid}/status`, 'utf8'));
+    return statuses.reduce((sum, status) => sum + 1024 * Number(new RegExp(`${name}:\\s+(\\d+)`).exec(status)[1]), 0);
+  };
   const subject = {
     url,
     stdout: child.stdout,
     onRecord: () => {},
-    /** Whatever it logged as an error. */
+    /** Whatever it logged as an error, and each death of a worker. */
     faults: [],
     reloads: 0,
     async reload(next) {
@@ -58,19 +70,16 @@ export async function startSubject(config, nodeFlags = []) {
       const [, value] = new RegExp(`^${name} (.*)$`, 'm').exec(text);
       return Number(value);
     },
-    /** Bytes in use after a full collection. */
-    async heap() {
-      child.send('heap');
-      const [{ heapUsed, external }] = await once(child, 'message');
-      return heapUsed + external;
-    },
+    /** For each process, the primary first: `heap`, its bytes after a full collection, and any `ledger` that it has used. */
+    inspect: () => inEach((pid) => json(connect(join(folder, String(pid))))),
     /** The most CPU time that one turn of the event loop has taken since the last call, in milliseconds. */
     async longestTurn() {
       child.send('turn');
       const [milliseconds] = await once(child, 'message');
       return milliseconds;
     },
-    descriptors: async () => (await readdir(`/proc/${child.pid}/fd`)).length,
+    /** For each process. */
+    descriptors: () => inEach(async (pid) => (await readdir(`/proc/${pid}/fd`)).length),
     /** The kernel's high-water mark of resident memory, so no spike can fall between two readings. */
     peakMemory: () => memory('VmHWM'),
     memory: () => memory('VmRSS'),
@@ -85,7 +94,7 @@ export async function startSubject(config, nodeFlags = []) {
     const entry = JSON.parse(line);
     if (entry.outcome) subject.onRecord(entry);
     else if (entry.msg === 'configuration reloaded') subject.reloads++;
-    else if (entry.err || entry.problems) subject.faults.push(entry);
+    else if (entry.err || entry.problems || entry.wait_ms) subject.faults.push(entry);
   });
   return subject;
 }
