@@ -100,6 +100,11 @@ export function concatenate(parts: readonly string[]): string {
   return parts.reduce((all, part) => all + part, '');
 }
 
+/** The same bytes, with each part that is longer than `size` divided. No slice is empty. */
+export function* slicesOf(parts: Iterable<ByteString>, size: number): Generator<ByteString, void> {
+  for (const part of parts) for (let at = 0; at < part.length; at += size) yield part.slice(at, at + size);
+}
+
 // A body as the Buffers in which it came. Offsets count through all of them.
 
 /** The bytes from `start` to `end`, as views of the same memory. */

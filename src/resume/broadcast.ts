@@ -2,7 +2,7 @@ import { concatenate, type ByteString } from '../core/bytes.ts';
 import { withRequestId, type ApiError } from '../core/errors.ts';
 import type { HeaderMap } from '../core/http.ts';
 import type { ExchangeRecord, Outcome } from '../core/record.ts';
-import { redact } from '../core/secrets.ts';
+import { quotesSecret, redact } from '../core/secrets.ts';
 import type { Downstream, DownstreamWatcher } from '../relay/client-connection.ts';
 import { respondWithError } from '../relay/sink.ts';
 import { blocksOf } from '../sse/framer.ts';
@@ -69,7 +69,9 @@ export class Broadcast implements Downstream, Source {
   }
 
   writeParts(parts: ByteString[]): void {
-    this.write(concatenate(parts));
+    if (quotesSecret(parts, this.credentials)) return this.write(concatenate(parts));
+    this.recording.appendParts(parts);
+    if (!this.recording.isWhole) this.readersChanged();
   }
 
   heartbeat(bytes: ByteString): void {

@@ -1,4 +1,4 @@
-import { withoutBom, type ByteString } from '../core/bytes.ts';
+import { slicesOf, withoutBom, type ByteString } from '../core/bytes.ts';
 import { gatewayError, withRequestId, type ApiError } from '../core/errors.ts';
 import type { HeaderMap } from '../core/http.ts';
 import type { Outcome } from '../core/record.ts';
@@ -8,7 +8,7 @@ import { respondWithError, streamHeaders } from '../relay/sink.ts';
 import { blocksOf, hasDataLine, hasIdLine, withoutIdLines } from '../sse/framer.ts';
 import { endingFor, heartbeatFor, inBandError, type Quirks } from '../wires/clients.ts';
 import { WIRES } from '../wires/index.ts';
-import { EventScan, isCounted } from './events.ts';
+import { blocksAt, EventScan, isCounted, type Block } from './events.ts';
 import type { Ending, Head, Reader, Recording } from './recording.ts';
 
 /** The id of the events that close a cut stream. They are not in the recording, and nothing comes after them. */
@@ -60,8 +60,8 @@ export class Follower implements Reader, DownstreamWatcher {
   private readonly joinedAt = performance.now();
   /** The events before `offset`. They are counted only up to the client's position, unless it wants ids. */
   private events = 0;
-  /** What is left to write of the piece at `offset`, last part first. */
-  private unsent: ByteString[] | undefined;
+  /** What is left to write of the piece at `offset`. */
+  private unsent: Iterator<ByteString, void> | undefined;
   private hasSentId = false;
   /** Set once the response has begun. */
   private status: number | undefined;
@@ -85,7 +85,7 @@ export class Follower implements Reader, DownstreamWatcher {
     const { recording, client } = this.parts;
     if (this.isOver || this.isBlocked || (this.status === undefined && !this.begin())) return;
     for (let piece; (piece = recording.pieceAt(this.offset)); this.offset += piece.length) {
-      if (!this.sendPiece(piece)) return;
+      if (!this.sendPiece()) return;
     }
     if (!recording.ending) return;
     if (isInterruption(recording.ending)) return this.cutShort(CUTS[recording.ending]);
@@ -160,35 +160,35 @@ export class Follower implements Reader, DownstreamWatcher {
     if (status < 300) this.checkHeartbeat();
   }
 
-  /** False if some of it must wait for the next turn. */
-  private sendPiece(piece: ByteString): boolean {
+  /** Sends the piece at `offset`. False if some of it must wait for the next turn. */
+  private sendPiece(): boolean {
     const { recording, client, quirks } = this.parts;
-    if (!recording.mayWork) return false;
-    const unsent = (this.unsent ??= this.partsOf(piece).reverse());
-    for (let part; recording.mayWork && (part = unsent.pop()) !== undefined;) {
-      if (part.length > WRITE_BYTES) unsent.push(part.slice(WRITE_BYTES));
-      const bytes = part.slice(0, WRITE_BYTES);
+    while (recording.mayWork) {
+      const bytes = (this.unsent ??= this.writes()).next().value;
+      if (bytes === undefined) {
+        this.unsent = undefined;
+        return true;
+      }
+      if (bytes === '') continue;
       recording.countWork(bytes);
       client.write(bytes);
       if (!this.heartbeatTimer) continue;
       this.hasSentId ||= hasIdLine(bytes);
       if (!quirks.ignoresComments || hasDataLine(bytes)) this.lastWriteAt = performance.now();
     }
-    if (unsent.length === 0) this.unsent = undefined;
-    return !this.unsent;
+    return false;
   }
 
   /** What this client gets of a piece: nothing up to its position, and our ids in place of the upstream's. */
-  private partsOf(piece: ByteString): ByteString[] {
+  private *writes(): Generator<ByteString, void> {
     const { recording, position, wantsIds } = this.parts;
-    if (!wantsIds && this.events >= position) return [piece];
-    recording.countWork(piece);
-    return blocksOf(piece).flatMap((block) => {
+    if (!wantsIds && this.events >= position) return yield* slicesOf(recording.partsAt(this.offset), WRITE_BYTES);
+    for (const block of blocksAt(recording, this.offset)) {
       const isNew = this.events >= position;
-      const id = isCounted(block) ? [`id: ${++this.events}\n`] : [];
-      if (!isNew) return [];
-      return wantsIds ? [...id, withoutIdLines(withoutBom(block))] : block;
-    });
+      const id = block && isCounted(block.bytes, block.short) ? `id: ${++this.events}\n` : '';
+      if (!block || !isNew) yield '';
+      else yield* slicesOf(wantsIds ? [id, ...withoutOwnId(block)] : block.parts, WRITE_BYTES);
+    }
   }
 
   private checkHeartbeat(): void {
@@ -240,4 +240,10 @@ export class Follower implements Reader, DownstreamWatcher {
     const { status = 499, heartbeats } = this;
     this.parts.onEnd?.({ status, outcome, error: error?.code ?? null, heartbeats });
   }
+}
+
+/** A long block is searched only if its short form has an id. */
+function withoutOwnId({ bytes, parts, short }: Block): ByteString[] {
+  if (hasIdLine(`${withoutBom(short)}\n`)) return [withoutIdLines(withoutBom(bytes))];
+  return parts.with(0, withoutBom(parts[0] ?? ''));
 }

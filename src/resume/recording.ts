@@ -1,4 +1,4 @@
-import type { ByteString } from '../core/bytes.ts';
+import { concatenate, type ByteString } from '../core/bytes.ts';
 import type { HeaderMap } from '../core/http.ts';
 import type { Outcome, WireName } from '../core/record.ts';
 
@@ -53,7 +53,9 @@ const FIXED_COST = 2048;
 const TURN_BYTES = 256 * 1024;
 /** Readers work a piece at a time, so a longer write is divided, at the ends of events. */
 const PIECE_BYTES = 32 * 1024;
-const PIECES = new RegExp(`.{1,${PIECE_BYTES}}.*?(?:\\n\\r?\\n|\\r\\r(?!\\n)|$)`, 'gs');
+/** To find the end of a longer event would take too long, so it shares a piece with the rest of its write. */
+const LONGEST_SEARCH = 256 * 1024;
+const EVENT_END = /\n\r?\n|\r\r(?!\n)/;
 
 /** One response as it was written, for any number of readers, each at its own pace. Times are `performance.now()`'s. */
 export class Recording {
@@ -78,6 +80,8 @@ export class Recording {
   private readonly owner: Owner;
   /** By the offset at which each begins. A piece of an event stream is whole events. */
   private readonly pieces = new Map<number, ByteString>();
+  /** The parts of a piece that came in parts. To read the piece itself would copy all of it in one step. */
+  private readonly parts = new Map<number, ByteString[]>();
   private work = 0;
 
   constructor(label: Label, owner: Owner) {
@@ -95,15 +99,19 @@ export class Recording {
     return this.work < TURN_BYTES;
   }
 
-  countWork(bytes: ByteString): void {
+  countWork(bytes: ByteString, weight = 1): void {
     if (!this.mayWork) return;
-    this.work += bytes.length + PIECE_COST;
+    this.work += weight * bytes.length + PIECE_COST;
     if (!this.mayWork) setImmediate(() => this.nextTurn());
   }
 
   /** Gives nothing if the piece is still to come, or has been dropped. */
   pieceAt(offset: number): ByteString | undefined {
     return this.pieces.get(offset);
+  }
+
+  partsAt(offset: number): ByteString[] {
+    return this.parts.get(offset) ?? [this.pieceAt(offset) ?? ''];
   }
 
   begin(head: Head): void {
@@ -113,11 +121,18 @@ export class Recording {
 
   append(bytes: ByteString): void {
     if (bytes === '' || this.ending) return;
-    for (const piece of (bytes.length > PIECE_BYTES && bytes.match(PIECES)) || [bytes]) {
-      this.pieces.set(this.size, piece);
-      this.size += piece.length;
-      this.resize(piece.length + PIECE_COST);
+    for (let at = 0; at < bytes.length;) {
+      const piece = bytes.slice(at, endOfPiece(bytes, at));
+      at += piece.length;
+      this.add(piece);
     }
+    this.publish();
+  }
+
+  appendParts(parts: ByteString[]): void {
+    if (this.ending) return;
+    this.parts.set(this.size, parts);
+    this.add(concatenate(parts));
     this.publish();
   }
 
@@ -162,9 +177,16 @@ export class Recording {
     if (needed <= this.start) return;
     for (let piece; this.start < needed && (piece = this.pieceAt(this.start)); this.start += piece.length) {
       this.pieces.delete(this.start);
+      this.parts.delete(this.start);
       this.resize(-piece.length - PIECE_COST);
     }
     this.source?.readersChanged();
+  }
+
+  private add(piece: ByteString): void {
+    this.pieces.set(this.size, piece);
+    this.size += piece.length;
+    this.resize(piece.length + PIECE_COST);
   }
 
   private nextTurn(): void {
@@ -179,4 +201,10 @@ export class Recording {
     this.held += change;
     this.owner.resized(this, change);
   }
+}
+
+function endOfPiece(bytes: ByteString, start: number): number {
+  const from = start + PIECE_BYTES;
+  const found = from < bytes.length && EVENT_END.exec(bytes.slice(from, from + LONGEST_SEARCH));
+  return found ? from + found.index + found[0].length : bytes.length;
 }
