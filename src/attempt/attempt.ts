@@ -43,6 +43,7 @@ const REQUEST_ID_HEADERS = ['x-request-id', 'request-id', 'apim-request-id', 'x-
 const IF_NEVER = 'if it never sends one, set finish_reason: optional for it';
 const NO_FINISH = `the upstream sent its end marker with no finish reason; ${IF_NEVER}`;
 const NO_LAST_EVENT = 'the upstream closed the stream before its last event';
+const TOO_WIDE = 'a JSON answer to a stream request has over 1 MiB beside its long strings';
 const LOOPS = {
   white_space: "a tool call's arguments go on in white space",
   repeat: 'the answer repeats one passage (limits.repeat)',
@@ -83,7 +84,7 @@ export class Attempt {
   private transcript: Transcript | undefined;
   private readonly folder: Folder | undefined;
   /** The events of a JSON answer that are still to be read. */
-  private rendered: ByteString = '';
+  private rendered: Iterator<ByteString, void> | undefined;
   private bodyOver = false;
   /** Reading stopped at a limit. */
   private stoppedEarly = false;
@@ -114,12 +115,12 @@ export class Attempt {
   }
 
   get deadline(): number {
-    return this.rendered === '' ? Math.min(this.body.holdUntil, this.clocks.deadline) : this.clocks.lastByteAt;
+    return this.rendered ? this.clocks.lastByteAt : Math.min(this.body.holdUntil, this.clocks.deadline);
   }
 
   get heldBytes(): number {
-    const { body, rendered, joiner, answer, folder } = this;
-    const events = rendered.length + (joiner?.heldBytes ?? 0) + (answer?.heldBytes ?? 0);
+    const { body, joiner, answer, folder } = this;
+    const events = (joiner?.heldBytes ?? 0) + (answer?.heldBytes ?? 0);
     return body.heldBytes + events + (folder?.heldBytes ?? 0);
   }
 
@@ -170,7 +171,7 @@ export class Attempt {
   }
 
   tick(now: number): void {
-    if (this.rendered !== '') return this.readRendered(now);
+    if (this.rendered) return this.readRendered(now);
     if (this.clocks.finishBy <= now) return this.endEvents(undefined, now);
     if (this.body.holdUntil <= now) return this.stopHolding(now);
     const timeout = this.clocks.timedOut(now);
@@ -332,7 +333,8 @@ export class Attempt {
     const passable = this.client.phase === 'holding' && body.isTooLongToHold && this.upstream.secrets.length === 0;
     if (body.kind === 'error' && passable) this.relayHeld(now);
     else if (body.kind === 'error' || body.kind === 'page') this.judgeHeld(now);
-    else if (needsEvents(this.call)) this.fail('too_large', 'the answer exceeds limits.event');
+    else if (body.isOverLimit) this.fail('too_large', 'the answer exceeds limits.event');
+    else if (needsEvents(this.call)) this.fail('too_large', TOO_WIDE);
     else if (body.kind === 'json') this.relayHeld(now);
     else if (body.isBlank) this.padding = body.take();
     else this.judgeHeld(now);
@@ -365,9 +367,9 @@ export class Attempt {
     const { body, call } = this;
     const judged =
       body.kind === 'error' ? judgeErrorResponse(this, body.take()) : judgeWholeBody(call, this, body.take());
-    if (Array.isArray(judged)) {
+    if (Symbol.iterator in judged) {
       body.kind = 'events';
-      this.rendered = judged.join('');
+      this.rendered = body.partsOf(judged, RENDERED_PER_TURN);
       this.readRendered(now);
     } else {
       this.verdict = judged;
@@ -376,9 +378,11 @@ export class Attempt {
 
   private readRendered(now: number): void {
     this.clocks.lastByteAt = now;
-    this.readEvents(this.rendered.slice(0, RENDERED_PER_TURN), now);
-    this.rendered = this.verdict ? '' : this.rendered.slice(RENDERED_PER_TURN);
-    if (this.rendered !== '') return;
+    let bytes = '';
+    for (let part; bytes.length < RENDERED_PER_TURN && (part = this.rendered?.next().value);) bytes += part;
+    this.readEvents(bytes, now);
+    if (!this.verdict && bytes.length >= RENDERED_PER_TURN) return;
+    this.rendered = undefined;
     if (!this.verdict) this.endEvents(undefined, now);
     this.bodyOver = true;
   }

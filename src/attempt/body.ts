@@ -1,6 +1,7 @@
-import { BOM, Pieces, withoutBom, type ByteString } from '../core/bytes.ts';
+import { BOM, Pieces, slicesOf, withoutBom, type ByteString } from '../core/bytes.ts';
 import { headerValue, isLabelledSse, type HeaderMap } from '../core/http.ts';
 import type { Settings, Upstream } from '../core/settings.ts';
+import { LongStrings } from '../json/long-strings.ts';
 import { isModelCall, needsEvents, type Call } from '../wires/call.ts';
 import { followerOf, type RelayedBody } from './relayed.ts';
 
@@ -33,12 +34,12 @@ export function kindByHead(call: Call, upstream: Upstream, status: number, heade
 }
 
 /** As many of a body's first bytes as can matter, less any byte order mark and white space. */
-export function leadOf(bytes: ByteString): ByteString {
+function leadOf(bytes: ByteString): ByteString {
   const bare = withoutPadding(bytes);
   return (bare.startsWith('[') ? bare.replace(/^\[\s*(\{?)\s*/, '[$1') : bare).slice(0, LONGEST_START);
 }
 
-export function kindByLead(call: Call, lead: ByteString): BodyKind {
+function kindByLead(call: Call, lead: ByteString): BodyKind {
   if (SSE_STARTS.some((start) => lead.startsWith(start))) return 'events';
   if (BOM.startsWith(lead) || SSE_STARTS.some((start) => start.startsWith(lead))) return 'unknown';
   if (lead.startsWith('[') && call.kind === 'compute' && lead !== ERROR_IN_ARRAY) {
@@ -63,7 +64,7 @@ export function withoutEndMarker(bytes: ByteString): ByteString {
   return rest.endsWith('data:') ? rest.slice(0, -'data:'.length).trimEnd() : rest;
 }
 
-/** The most of a non-stream answer, or of an error, that is held to see how it ends. */
+/** The most of an answer or an error that is held and then parsed in one step. */
 const HOLD_BYTES = 1024 * 1024;
 /** Enough of an unexpected page to say what it was. */
 const PAGE_BYTES = 4096;
@@ -79,6 +80,8 @@ export class UpstreamBody {
   holdUntil = Infinity;
   /** Follows a relayed body, if anything can be proved of it. */
   relayed: RelayedBody | undefined;
+  /** Taken out of a long JSON answer that is to become events. */
+  longStrings: LongStrings | undefined;
   private readonly call: Call;
   private readonly settings: Settings;
   private readonly held = new Pieces();
@@ -91,7 +94,7 @@ export class UpstreamBody {
   }
 
   get heldBytes(): number {
-    return this.held.length + (this.relayed?.heldBytes ?? 0);
+    return this.held.length + (this.relayed?.heldBytes ?? 0) + (this.longStrings?.heldBytes ?? 0);
   }
 
   /** Nothing but white space has come. */
@@ -100,21 +103,27 @@ export class UpstreamBody {
   }
 
   get isTooLongToHold(): boolean {
-    const { kind } = this;
-    if (this.isBlank) return this.held.length > PADDING_BYTES;
-    // JSON can't be relayed to a client that asked for events, so it is held for as long as one event would be.
-    const answerCap = needsEvents(this.call) ? this.settings.limits.event : HOLD_BYTES;
-    return this.held.length > (kind === 'page' ? PAGE_BYTES : kind === 'error' ? HOLD_BYTES : answerCap);
+    const most = this.isBlank ? PADDING_BYTES : this.kind === 'page' ? PAGE_BYTES : HOLD_BYTES;
+    return this.held.length > most || this.isOverLimit;
+  }
+
+  /** JSON can't be relayed to a client that asked for events, so it may be as long as one event. */
+  get isOverLimit(): boolean {
+    return this.kind === 'json' && needsEvents(this.call) && this.heldBytes > this.settings.limits.event;
   }
 
   /** Keeps the bytes, and learns the body's kind from them if it can. */
   hold(bytes: ByteString, takesEvents: boolean, now: number): void {
-    this.held.add(bytes);
+    this.held.add(this.longStrings?.takeFrom(bytes) ?? bytes);
     if (this.kind === 'unknown') {
       this.lead = leadOf(this.lead + bytes);
       let kind = kindByLead(this.call, this.lead);
       if (kind === 'unknown' && this.call.stream && this.held.length > PADDING_BYTES) kind = 'events';
       this.kind = kind === 'events' && !takesEvents ? 'page' : kind;
+    }
+    if (this.held.length > HOLD_BYTES && !this.longStrings && this.kind === 'json' && needsEvents(this.call)) {
+      this.longStrings = new LongStrings();
+      this.held.add(this.longStrings.takeFrom(this.held.take()));
     }
     const waitsAnyLength = this.kind === 'error' || (needsEvents(this.call) && this.kind !== 'page');
     if (!waitsAnyLength)
@@ -128,6 +137,12 @@ export class UpstreamBody {
   take(): ByteString {
     this.holdUntil = Infinity;
     return this.held.take();
+  }
+
+  /** The events made from what was held, in parts of at most `size` bytes and with their long strings. */
+  *partsOf(events: Iterable<ByteString>, size: number): Generator<ByteString, void> {
+    for (const event of events) yield* slicesOf(this.longStrings?.putBack(event) ?? [event], size);
+    this.longStrings = undefined;
   }
 
   /** From here on the body is passed on as it comes. `headers` are those that the client is about to get. */

@@ -20,7 +20,7 @@ const BODY_START_BYTES = 4096;
 const RESULT_KEYS = ['data', 'results', 'output', 'predictions', 'tokens', 'token_strs'];
 /** A model, a list of models or a stored response has one of these. */
 const RESOURCE_KEYS = ['id', 'name', 'data', 'models'];
-/** Each of these becomes several events, and all are made in one step. No model writes nearly so many. */
+/** Each of these becomes several events, and all are listed in one step. No model writes nearly so many. */
 const PART_KEYS = ['choices', 'message', 'tool_calls', 'content', 'citations', 'output', 'summary'];
 const MAX_RENDERED_PARTS = 4096;
 const MAX_QUOTED_BYTES = 1024;
@@ -82,7 +82,7 @@ export function judgeWholeBody(
   call: Call,
   { upstream, body: { kind } }: Response,
   bytes: ByteString,
-): Verdict | ByteString[] {
+): Verdict | Iterable<ByteString> {
   const body = withoutPadding(bytes);
   const whole = (isAnswer: boolean, summary?: AnswerSummary): Whole => {
     // A model's output is never edited: a dummy key such as `ollama` is also a word.
@@ -133,6 +133,8 @@ export function summariseRelayed({ kind, wire }: Call, abridged: ByteString | un
 }
 
 function partsIn(holder: JsonObject): number {
+  // Its members are copied into each event that is made from it.
+  if (Object.keys(holder).length > MAX_RENDERED_PARTS) return Infinity;
   const parts = PART_KEYS.flatMap((key) => {
     const value = holder[key] ?? null;
     return objectsOf(Array.isArray(value) ? value.slice(0, MAX_RENDERED_PARTS + 1) : [value]);

@@ -183,7 +183,7 @@ export function requestWithoutTurns(wire: SampledWire, model: string, key?: stri
 export function eventsOf(name: SampledWire, answer: JsonObject, split: (text: string) => string[]) {
   const wire = WIRES[name];
   const reader = wire.reader({ choices: 1, finishOptional: false });
-  return (wire.generation?.render(answer, split) ?? []).map((bytes) => {
+  return Array.from(wire.generation?.render(answer, split) ?? [], (bytes) => {
     const afterFinish = reader.finished;
     return { bytes, text: readBlock(reader, bytes).reading.text, afterFinish };
   });

@@ -75,10 +75,11 @@ export interface Generation {
   /** Reads a whole JSON answer. Gives nothing if the object is not one. */
   summarise(answer: JsonObject): AnswerSummary | undefined;
   /**
-   * The events that would have streamed a whole JSON answer, in order, end marker included.
+   * The events that would have streamed a whole JSON answer, in order, end marker included. Each is written when it is
+   * asked for, since they may repeat much of the answer.
    * Text and reasoning each go in one delta, unless `split` divides them.
    */
-  render(answer: JsonObject, split?: Split): ByteString[];
+  render(answer: JsonObject, split?: Split): Iterable<ByteString>;
   /** The reverse: the JSON answer that a whole stream's events add up to, if they do. It may alter the events. */
   fold(options: ReaderOptions): Fold;
 }

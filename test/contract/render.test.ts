@@ -6,11 +6,12 @@ import OpenAI from 'openai';
 import { accumulateResponse } from 'openai/lib/responses/ResponseAccumulator';
 import { afterAll, describe, expect, test } from 'vitest';
 import { readFields } from '../../src/sse/fields.ts';
-import { render as renderChat } from '../../src/wires/chat/render.ts';
-import { render as renderGemini } from '../../src/wires/gemini/render.ts';
-import { render as renderMessages } from '../../src/wires/messages/render.ts';
-import { render as renderResponses } from '../../src/wires/responses/render.ts';
 import { ANSWERS } from '../support/answers.ts';
+import { WIRES } from '../../src/wires/index.ts';
+
+const [renderChat, renderGemini, renderMessages, renderResponses] = ['chat', 'gemini', 'messages', 'responses'].map(
+  (name) => (answer, split) => [...WIRES[name].generation.render(answer, split)],
+);
 
 let served = '';
 // Under Node's 5 s, a pooled connection could be closed just as a slow test uses it.

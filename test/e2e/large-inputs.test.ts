@@ -123,6 +123,11 @@ describe('a JSON answer to a stream request', () => {
     expect([text === 'é'.repeat(MIB), finished]).toEqual([true, true]);
   });
 
+  test('is refused if it has over 1 MiB beside its long strings', async () => {
+    const gateway = await gatewayTo(await startUpstream(answers(200, completion({ content: 'a', x: WIDE }))));
+    expect((await gateway.send(chat.request())).json().error.message).toContain('over 1 MiB beside');
+  });
+
   test('is refused if it has more parts than any model writes', async () => {
     const gateway = await gatewayTo(await startUpstream(answers(200, completion({ tool_calls: WIDE.slice(0, 5000) }))));
     expect((await gateway.send(chat.request())).json().error.message).toContain('over 4096 parts');
@@ -134,4 +139,10 @@ test('a long JSON response to a stream request ends, though its events repeat it
   const gateway = await gatewayTo(await startUpstream(answers(200, answer)));
   const { text, finished } = responses.read((await gateway.send(responses.request())).text);
   expect([text.length, finished]).toEqual([3 * MIB, true]);
+});
+
+test.each([1, 16])('stream: force refuses an answer of 3 MiB in %i events, and names the limit', async (count) => {
+  const deltas = Array(count).fill(chat.delta('a'.repeat((3 * MIB) / count)));
+  const { gateway } = await gatewayOver({ main: { stream: 'force', script: streams(chat.begun(), deltas, ENDING) } });
+  expect((await gateway.send(chat.request({ stream: false }))).json().error.message).toContain('over 2 MiB');
 });

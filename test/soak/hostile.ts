@@ -11,7 +11,8 @@ import { plain } from '../bench/workloads.ts';
 import { open } from '../support/gateway.ts';
 import { SCRIPTS, TEXT } from '../support/scripts.ts';
 import { gate, streams } from '../support/upstream.ts';
-import { SHAPES, TAKES_ONE_STEP } from './shapes.ts';
+import { ANSWER, connect, create, sends, serveWebSocket } from '../support/websocket.ts';
+import { SHAPES } from './shapes.ts';
 import { MIB, settlesAt, startSubject, unlessHung } from './subject.ts';
 
 const { chat } = SCRIPTS;
@@ -259,7 +260,6 @@ export async function hostile({ latest }) {
   return report.join('');
 }
 
-const ONE_STEP = 1000;
 const SIZES = {
   '512 MiB settings': { size: 7.5 * MIB, limits: LIMITS, flags: AS_IN_A_CONTAINER, cap: CAP },
   defaults: { size: 48 * MIB, limits: {}, flags: [], cap: Infinity },
@@ -274,8 +274,8 @@ async function lengthOfAnswer({ url }, { request = chat.request(), rawRequest },
     await once(socket.resume(), 'close');
     return undefined;
   }
-  const { path, body, headers } = request;
-  const sent = http.request(url, { path, method: 'POST', agent: false, headers: { ...headers, 'x-serve': serve } });
+  const { path, method = 'POST', body, headers } = request;
+  const sent = http.request(url, { path, method, agent: false, headers: { ...headers, 'x-serve': serve } });
   sent.on('error', () => {}).end(Buffer.isBuffer(body) ? body : JSON.stringify(body));
   const [response] = await once(sent, 'response');
   let length = 0;
@@ -284,17 +284,46 @@ async function lengthOfAnswer({ url }, { request = chat.request(), rawRequest },
   return length;
 }
 
+/** Gives the length of the answer, if it came over HTTP. */
+async function ask(gateway, shape) {
+  if (shape.up || shape.down) {
+    const link = await connect(gateway.url);
+    link.ws.send(shape.up ?? JSON.stringify(create()), { binary: false });
+    await link.received(ANSWER.length + (shape.down ? 1 : 0));
+    return link.ws.close();
+  }
+  const length = await lengthOfAnswer(gateway, shape);
+  if (!shape.isFollowed) return length;
+  const path = `/streamward/streams/${shape.request.headers['x-streamward-resume']}`;
+  const followed = await lengthOfAnswer(gateway, {
+    request: { path, method: 'GET', headers: { 'last-event-id': '1' } },
+  });
+  assert.ok(followed > length - 1024, `a follower got ${followed} bytes of ${length}`);
+  return length;
+}
+
 /** One input, in a process of its own, beside one healthy stream. */
 async function measure(upstream, shape, { limits, flags }) {
   const { origin: url } = upstream;
+  const sendDown = ({ ws }) => shape.down && ws.send(shape.down, { binary: false });
+  const sockets = await serveWebSocket([sends(ANSWER.slice(0, -1), sendDown, ANSWER.at(-1))]);
   // With a secret to hide and a choice of upstreams, the gateway has the most to look for.
   const upstreams = [
-    { name: 'main', url, key: 'sk-our-secret', models: ['m'] },
-    { name: 'other', url, key: 'none', priority: 2, models: ['m'], wires: ['chat', 'opaque'] },
-    { name: 'folding', url, key: 'none', models: ['folded'], stream: 'force' },
+    { name: 'main', url, key: 'sk-our-secret', priority: 1, models: ['m'], websocket: false },
+    {
+      name: 'sockets',
+      url: sockets.url,
+      key: 'sk-our-secret',
+      priority: 3,
+      models: ['m'],
+      wires: ['responses'],
+      websocket: true,
+    },
+    { name: 'other', url, key: 'none', priority: 2, models: ['m'], wires: ['chat', 'opaque'], websocket: false },
+    { name: 'folding', url, key: 'none', models: ['folded'], stream: 'force', websocket: false },
   ];
   const gateway = await startSubject({ limits, upstreams, clients: 'open', retry: { attempts: 1 } }, flags);
-  const body = Buffer.from(shape.body);
+  const body = Buffer.from(shape.body ?? '');
   const raw = shape.raw && Buffer.from(shape.raw, 'latin1');
   SERVE.shape = (response) => {
     response.writeHead(shape.status ?? 200, { ...shape.headers, connection: 'close' }).flushHeaders();
@@ -307,7 +336,7 @@ async function measure(upstream, shape, { limits, flags }) {
   await gateway.longestTurn();
 
   let [isOver, gap] = [false, 0];
-  const answered = Promise.all([lengthOfAnswer(gateway, shape), recorded]).finally(() => (isOver = true));
+  const answered = Promise.all([ask(gateway, shape), recorded]).finally(() => (isOver = true));
   while (!isOver) gap = Math.max(gap, await bystander.tick(5));
   const [length, { outcome }] = await answered;
   const [turn, peak] = [await gateway.longestTurn(), await gateway.peakMemory()];
@@ -315,6 +344,7 @@ async function measure(upstream, shape, { limits, flags }) {
   await settlesAt(0, () => (shape.changed ? 0 : gateway.metric('streamward_buffered_bytes')), 'bytes held');
   assert.deepEqual(gateway.faults, []);
   void gateway.stop();
+  sockets.close();
   const isUnchanged = length === undefined || shape.changed || length === (shape.length ?? body.length);
   const isRight = outcome === (shape.outcome ?? 'complete') && (outcome !== 'complete' || isUnchanged);
   return { gap, turn, peak, outcome, isRight };
@@ -332,13 +362,12 @@ export async function neighbours({ latest, longestTurn, only = '', sizes }) {
       const { gap, turn, peak, outcome, isRight } = await unlessHung(measure(upstream, shape, subject), name);
       const figures = `${gap.toFixed(0)} ms, ${turn.toFixed(0)} ms, ${(peak / MIB).toFixed(0)} MiB`;
       console.log(`  ${name}: ${figures}; ${outcome}`);
-      const allowed = TAKES_ONE_STEP.test(name) ? Math.max(longestTurn, ONE_STEP) : longestTurn;
-      if (!isRight || gap > latest || turn > allowed || peak > cap) failures.push(`${name} (${settings})`);
+      if (!isRight || gap > latest || turn > longestTurn || peak > cap) failures.push(`${name} (${settings})`);
     }
   }
   upstream.close();
   assert.deepEqual(failures, []);
-  return `no turn took ${longestTurn} ms, but for the shapes that take one step`;
+  return `no turn took ${longestTurn} ms`;
 }
 
 /** Memory after a peak of streams, uploads and long events, once the gateway has had nothing to do for a while. */

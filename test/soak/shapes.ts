@@ -8,6 +8,7 @@ const { chat, messages, responses } = SCRIPTS;
 const JSON_TYPE = { 'content-type': 'application/json' };
 const BEGUN = chat.begun().join('');
 const ENDING = chat.finish().join('') + chat.marker;
+const FOLDED = { request: chat.request({ stream: false, model: 'folded' }), changed: true };
 const CHOICE = '{"choices":[{"index":0,"delta":';
 
 /** `head`, then `piece` over and over for about `size` bytes, then `tail`. */
@@ -38,7 +39,8 @@ const toolCall = (size, piece, open, close) =>
 
 /**
  * Each takes a size just under `limits.event` and gives what the upstream sends. `outcome` is that of the record, if
- * not `complete`, and `changed` says that the client's bytes are not the upstream's.
+ * not `complete`, and `changed` says that the client's bytes are not the upstream's. `up` and `down` are messages
+ * of one turn on a WebSocket.
  */
 export const SHAPES = {
   'one event of short comment lines': (size) => inAnswer(size, '', ':\n', '\n'),
@@ -75,6 +77,10 @@ export const SHAPES = {
     request: { ...chat.request(), headers: { 'x-streamward-resume': crypto.randomUUID() } },
     changed: true,
   }),
+  'one event of a resumable answer, followed again': (size) => ({
+    ...SHAPES['one event of a resumable answer'](size),
+    isFollowed: true,
+  }),
   'a JSON answer of text': (size) => answer(completion(size, 'a')),
   'a wide JSON answer': (size) => answer(completion(size, '[],', '"content":"a","x":[', '0]')),
   'a deep JSON answer': (size) => answer(filled(size / 2, '{"a":', '[', `${']'.repeat(size / 2)}}`)),
@@ -96,11 +102,36 @@ export const SHAPES = {
       request: messages.request(),
       outcome: 'upstream_error',
     }),
-  'a stream folded into JSON': (size) =>
-    inAnswer(size, '', chat.delta('a word'), '', {
-      request: chat.request({ stream: false, model: 'folded' }),
+  'a JSON answer of escapes to a stream request': (size) =>
+    answer(completion(size, '😀\\"\\\\'), { request: chat.request(), changed: true }),
+  'a JSON response of many keys to a stream request': () =>
+    answer(
+      `{"object":"response","metadata":{${keys(MIB)}"a":0},"output":[{"type":"message","content":[{"type":"output_text","text":"a"}]}]}`,
+      {
+        request: responses.request(),
+        changed: true,
+      },
+    ),
+  'a JSON answer to a stream request whose every event repeats a long id': (size) =>
+    answer(filled(size / 512, '{"id":"', 'a', `","choices":[{"message":{"tool_calls":[${'{},'.repeat(2000)}{}]}}]}`), {
+      request: chat.request(),
       changed: true,
     }),
+  'one event folded into JSON': () => ({ ...SHAPES['one event of text'](2 * MIB - 65_536), ...FOLDED }),
+  'one event too long to fold': (size) => ({
+    ...SHAPES['one event of text'](size),
+    ...FOLDED,
+    outcome: 'upstream_error',
+  }),
+  'events too long to fold together': (size) =>
+    inAnswer(size, '', chat.delta('a'.repeat(MIB / 8)), '', { ...FOLDED, outcome: 'upstream_error' }),
+  'a WebSocket message to the client': (size) => ({
+    down: filled(size, '{"type":"response.output_text.delta","delta":"', 'a', '"}'),
+  }),
+  'a WebSocket message from the client': (size) => ({
+    up: filled(size, '{"type":"response.create","model":"m","input":"', 'a', '"}'),
+  }),
+  'a stream folded into JSON': (size) => inAnswer(size, '', chat.delta('a word'), '', FOLDED),
   "Ollama's lines": () => ({
     body: filled(4 * MIB, '', '{"done":false}\n', '{"done":true}\n'),
     headers: { 'content-type': 'application/x-ndjson' },
@@ -119,6 +150,3 @@ export const SHAPES = {
   'a compressed request': (size) => asking(zstdCompressSync(prompt(size, '{},')), { 'content-encoding': 'zstd' }),
   'a request in one-byte chunks': () => asking('', {}, { rawRequest: inOneByteChunks(prompt(MIB, '0,')) }),
 };
-
-/** A JSON answer becomes events in one step, and a resumable stream stores an event as one string. */
-export const TAKES_ONE_STEP = /to a stream request|resumable/;

@@ -44,7 +44,7 @@ export const richAnswer = (name, thought = 'Hm.', text = SPOKEN) =>
 
 /** As UTF-8 strings, a word to a delta. */
 export function eventsOf(name, answer) {
-  const events = WIRES[name].generation.render(answer, (text) => text.split(/(?<= )/));
+  const events = [...WIRES[name].generation.render(answer, (text) => text.split(/(?<= )/))];
   return events.map((event) => Buffer.from(event, 'latin1').toString());
 }
 

@@ -4,6 +4,7 @@ import { expect, onTestFinished, test, vi } from 'vitest';
 import { decodeUtf8, encodeUtf8 } from '../../src/core/bytes.ts';
 import { quotesSecret } from '../../src/core/secrets.ts';
 import { Abridger, WITH_TEXT, WITHOUT_TEXT } from '../../src/json/abridger.ts';
+import { LongStrings } from '../../src/json/long-strings.ts';
 import { outline, Outliner } from '../../src/json/outline.ts';
 import { parseJson, parseObject } from '../../src/json/value.ts';
 import { readFields } from '../../src/sse/fields.ts';
@@ -114,6 +115,23 @@ test('the framer gives a long block unchanged, in bounded parts, with a short fo
     },
     10,
   );
+});
+
+test('long strings come back as they were, also in JSON within a string, however the bytes are divided', async () => {
+  const long = fc.tuple(awkwardText, awkwardText).map(([start, piece]) => start + `${piece}é\\\u0001`.repeat(500));
+  await forAll(fc.tuple(fc.array(fc.oneof(long, awkwardText), { maxLength: 3 }), sizes), ([value, pieceSizes]) => {
+    const strings = new LongStrings();
+    const pieces = divide(encodeUtf8(JSON.stringify(value)), pieceSizes);
+    const left = pieces.map((piece) => strings.takeFrom(piece)).join('');
+    const parsed = JSON.parse(decodeUtf8(left));
+    const written = encodeUtf8(JSON.stringify([parsed, JSON.stringify(parsed)]));
+    const [plain, nested] = JSON.parse(decodeUtf8([...strings.putBack(written)].join('')));
+    expect([left.length < 4096, plain, JSON.parse(nested)]).toEqual([true, value, value]);
+  });
+});
+
+test.each(['\n', '\\x', '\\u12'])('a long string with %j in it is still no JSON once it is taken out', (fault) => {
+  expect(parseJson(new LongStrings().takeFrom(`["${'a'.repeat(5000)}${fault}"]`))).toBeUndefined();
 });
 
 test('a secret is found across two parts', () => {

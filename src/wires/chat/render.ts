@@ -6,7 +6,7 @@ import { deltasOf, type Split } from '../wire.ts';
 /** A message's fields that stream as text, or that must precede the text, in the order that providers send them. */
 const STREAMED = ['reasoning_content', 'reasoning', 'reasoning_details', 'content', 'refusal'];
 
-export function render(answer: JsonObject, split?: Split): ByteString[] {
+export function* render(answer: JsonObject, split?: Split): Iterable<ByteString> {
   const { choices: listed, usage, ...head } = answer;
   const choices = objectsOf(listed);
   const legacy = choices.some((choice) => typeof choice.text === 'string' && !asObject(choice.message));
@@ -15,10 +15,9 @@ export function render(answer: JsonObject, split?: Split): ByteString[] {
     (legacy ? legacySteps : messageSteps)(choice, asCount(choice.index) ?? position, split),
   );
   // Usage rides on the finishing chunk: a client that did not ask for it would trip over a chunk with no choices.
-  const chunks = steps.map((step, at) =>
-    writeEvent({ ...head, choices: [step], usage: at === steps.length - 1 ? usage : undefined }),
-  );
-  return [...chunks, 'data: [DONE]\n\n'];
+  for (const step of steps)
+    yield writeEvent({ ...head, choices: [step], usage: step === steps.at(-1) ? usage : undefined });
+  yield 'data: [DONE]\n\n';
 }
 
 function legacySteps(choice: JsonObject, index: number, split: Split | undefined): JsonObject[] {

@@ -5,7 +5,7 @@ import { deltasOf, type Split } from '../wire.ts';
 
 type Event = JsonObject & { type: string };
 
-export function render(answer: JsonObject, split?: Split): ByteString[] {
+export function render(answer: JsonObject, split?: Split): Iterable<ByteString> {
   const { content, stop_sequence, stop_details, container, context_management } = answer;
   // A whole answer needs no stop reason, but a stream without one is a cut.
   const last = objectsOf(content).at(-1);
@@ -32,7 +32,7 @@ export function render(answer: JsonObject, split?: Split): ByteString[] {
     },
     { type: 'message_stop' },
   ];
-  return events.map((event) => writeEvent(event, event.type));
+  return events.values().map((event) => writeEvent(event, event.type));
 }
 
 function blockEvents(block: JsonObject, index: number, split: Split | undefined): Event[] {

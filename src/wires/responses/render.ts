@@ -32,7 +32,7 @@ const PART_LISTS = [
 /** A response in any other state is not over, and gets no terminal event. */
 const TERMINAL = ['completed', 'incomplete', 'failed'];
 
-export function render(answer: JsonObject, split?: Split): ByteString[] {
+export function render(answer: JsonObject, split?: Split): Iterable<ByteString> {
   const status = asText(answer.status) ?? 'completed';
   const response = {
     ...answer,
@@ -50,7 +50,7 @@ export function render(answer: JsonObject, split?: Split): ByteString[] {
     ...objectsOf(answer.output).flatMap((item, index) => itemEvents(item, index, split)),
     ...(TERMINAL.includes(status) ? [{ type: `response.${status}`, response: answer }] : []),
   ];
-  return events.map((event, position) => writeEvent({ ...event, sequence_number: position }, event.type));
+  return events.values().map((event, position) => writeEvent({ ...event, sequence_number: position }, event.type));
 }
 
 function itemEvents(item: JsonObject, outputIndex: number, split: Split | undefined): Event[] {
