@@ -1,5 +1,6 @@
 // What the storm asks and answers. A seed and a number settle a case.
-import { randomBytes } from 'node:crypto';
+import { createHash, randomBytes } from 'node:crypto';
+import { together } from '../bench/load.ts';
 import { CALLS } from '../support/calls.ts';
 import { EVERY_WIRE, SCRIPTS } from '../support/scripts.ts';
 import { answers, CLOSE, HANG, RESET, streams } from '../support/upstream.ts';
@@ -47,16 +48,19 @@ function generator(...seeds) {
 /** The same JSON as no serialiser would write it, so that parsing and writing it again shows in the bytes. */
 const oddlySpelt = (json) => json.replaceAll('河', '\\u6CB3').replaceAll('index":0', 'index" : 0');
 
+/** It must not repeat: a continuation that says the text's first words again is refused, as one that starts over. */
+const padding = (index) => createHash('shake256', { outputLength: 10_000 }).update(String(index)).digest('hex');
+
 export function caseOf(seed, number, rescue) {
   const random = generator(seed, number, Number(rescue));
   const manner = number % STALLS_EVERY === 0 ? 'stalls' : (MANNERS[random(40)] ?? 'plain');
   const wire = manner === 'turns' ? SCRIPTS.responses : EVERY_WIRE[random(4)];
   const stream = random(5) > 0 || ['quits', 'rejoins', 'stalls'].includes(manner);
   const tools = stream && ['plain', 'slow', 'leaves', 'rejoins'].includes(manner) && random(2) === 0;
-  const padding = manner === 'slow' && random(10) === 0 ? 'x'.repeat(20_000) : '';
+  const isLong = manner === 'slow' && random(10) === 0;
   const words = Array.from(
     { length: 1 + random(30) },
-    (_, index) => ` ${padding}${number}.${index}${PIECES[random(PIECES.length)]}`,
+    (_, index) => ` ${isLong ? padding(index) : ''}${number}.${index}${PIECES[random(PIECES.length)]}`,
   );
   return {
     number,
@@ -88,7 +92,7 @@ function continuationFor({ number, words }, request) {
   if (!text.startsWith(partial)) throw new Error(`case ${number} was continued from ${JSON.stringify(partial)}`);
   const anchor = asked.slice(asked.indexOf('\n\n') + 2);
   return {
-    pieces: text.slice(partial.lastIndexOf(anchor)).match(/x+|.{1,12}/gsu),
+    pieces: text.slice(partial.lastIndexOf(anchor)).match(text.length > 10_000 ? /.{1,5000}/gsu : /.{1,12}/gsu),
     addsNothing: text.slice(partial.length).trim() === '',
   };
 }
@@ -147,7 +151,12 @@ export function tryOf(theCase, count, headers, request) {
   const odd = impatient && random(2) === 0 ? broken(HANG) : kinds[random(kinds.length * (count > 1 ? 2 : 5))]?.();
   if (odd) return { text, body, ...odd };
   const pauses = random(manner === 'rejoins' ? 2 : 50) === 0;
-  const script = pauses ? streams(cut, 120, rest) : streams(cut, rest);
+  // Writes are most of what a case costs, so only some sound answers are split.
+  const script = pauses
+    ? streams(cut, 120, rest)
+    : random(4)
+      ? together([cut, rest].filter(({ length }) => length))
+      : streams(cut, rest);
   // On a busy machine, an impatient client's clock can cut even this.
   return { text, body, script, finished: true, sound: !addsNothing, rewritten: impatient && rewritten };
 }

@@ -11,6 +11,13 @@ const NORMAL_CLOSES = [1000, 1001, 1005];
 /** The upstream's error, or the gateway's. */
 const isError = (message) => message.includes('"type":"error"');
 
+const inOneWrite = (messages) => (link) => {
+  link.socket.cork();
+  const written = Promise.all(messages.map(link.send));
+  link.socket.uncork();
+  return written;
+};
+
 /** Has the upstream answer the next message with all of `messages` and `end`, or with some and then a fault. */
 function plan(theCase, serveWith, { messages, end = [], faults }) {
   const { random } = theCase;
@@ -21,7 +28,7 @@ function plan(theCase, serveWith, { messages, end = [], faults }) {
     const message = quoting(theCase, link.headers);
     const all = [DROP, RESET, HALF_A_FRAME, closes(1011, message), ...faults(message)];
     const ending = { whole: end, cut: all[pick % all.length], left: [] }[fate];
-    return sends(sent[0], pause, sent.slice(1), ending)(link);
+    return sends(sent[0], pause, inOneWrite(sent.slice(1)), ending)(link);
   });
   return { fate, sent };
 }
