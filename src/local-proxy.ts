@@ -5,7 +5,7 @@ import { ConfigError } from './config/problem.ts';
 import { Ledger } from './core/ledger.ts';
 import type { Observer, Vitals } from './core/observer.ts';
 import type { Settings } from './core/settings.ts';
-import { openStreams } from './resume/index.ts';
+import { openStreams } from './resume/redis/streams.ts';
 import { HealthBoard } from './routing/health.ts';
 import { Connections, drain } from './server/drain.ts';
 import { fitLedger } from './server/memory.ts';
@@ -39,7 +39,7 @@ export async function startLocalProxy(
       'redis: this is a Redis Cluster, which is not supported; use a single Redis or Valkey server',
     ]);
   }
-  const streams = await openStreams(store, ledger, settings.resume.keep);
+  const streams = openStreams(store, ledger, settings.resume.keep);
   const transport = new HttpTransport();
   const services: Services = {
     setup: setupFrom(settings),

@@ -3,7 +3,7 @@ import { randomUUID } from 'node:crypto';
 import { expect, onTestFinished, test } from 'vitest';
 import { settingsFrom } from '../../src/config/load.ts';
 import { Ledger } from '../../src/core/ledger.ts';
-import { openStreams } from '../../src/resume/index.ts';
+import { openStreams } from '../../src/resume/redis/streams.ts';
 import { openStore } from '../../src/store/index.ts';
 import { eventually, slowTime } from '../support/time.ts';
 
@@ -14,7 +14,7 @@ export async function openTestStore(config = {}, limit = 2 ** 30) {
   const ledger = new Ledger(limit);
   const note = () => {};
   const store = await openStore(settings.redis, { info: note, warn: note, error: note });
-  const streams = await openStreams(store, ledger, settings.resume.keep);
+  const streams = openStreams(store, ledger, settings.resume.keep);
   onTestFinished(() => streams.close().then(() => store.close()));
   return { ...store, streams, ledger };
 }

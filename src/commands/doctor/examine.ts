@@ -1,12 +1,12 @@
 import { PROBE_HEADER, readHeartbeats, textOfProbe, writeProbe, type Probe } from '../../probe/streams.ts';
 import { seconds } from '../../core/wording.ts';
 import { requestWithoutTurns, SAMPLES } from '../../probe/samples.ts';
-import { fail, skip, type Finding, type Findings } from './findings.ts';
+import { addressed, follow, type Trace } from '../../probe/trace.ts';
+import { sendProbe as sendWebSocketProbe, type ProbeResult } from '../../websocket/probe.ts';
+import { fail, pass, skip, type Finding, type Findings } from './findings.ts';
 import type { Options, Target } from './options.ts';
 import { checkContent, checkKnownTiming, checkReachable, checkUnknownTiming } from './stream-checks.ts';
 import { checkDuration, checkTimeouts } from './timeout-checks.ts';
-import { checkWebSocket } from './websocket-check.ts';
-import { follow, type Trace } from '../../probe/trace.ts';
 
 /** What the probes, or the one real call, found at a target. */
 export interface Examination {
@@ -105,4 +105,18 @@ function examineCall(trace: Trace): Examination {
   });
   const findings = reachable.status === 'fail' ? { reachable } : { reachable, ...rest() };
   return { via: 'model', server: trace.header('server'), findings };
+}
+
+/** Most apps need no WebSocket, so a path without one fails only if it is `required`. */
+async function checkWebSocket(target: Target, required: boolean): Promise<Finding> {
+  const { url, headers } = addressed(target, requestWithoutTurns('responses', 'streamward-probe', target.key));
+  const finding = judgeWebSocket(await sendWebSocketProbe(url, headers));
+  return finding.status === 'fail' && !required ? { status: 'info', evidence: finding.evidence } : finding;
+}
+
+function judgeWebSocket({ status, isWhole, refusal }: ProbeResult): Finding {
+  if (status !== 101) return fail('no_upgrade', `the upgrade got ${status ? `HTTP ${status}` : 'no response'}`);
+  if (!isWhole) return fail('no_upgrade', 'the upgrade passed, but its messages did not come back unchanged');
+  if (refusal) return fail('websocket_refused', `the path carries it, but the gateway would answer ${refusal}`);
+  return pass('text and binary messages came back unchanged');
 }

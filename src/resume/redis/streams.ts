@@ -1,4 +1,5 @@
 import type { Ledger } from '../../core/ledger.ts';
+import type { Store } from '../../store/index.ts';
 import type { RedisConnection } from '../../store/redis.ts';
 import type { Label, Recording } from '../recording.ts';
 import { Streams, type Refusal } from '../streams.ts';
@@ -8,8 +9,13 @@ import { Download, Upload, type Transfer } from './transfer.ts';
 /** Longer than other requests wait, since going on without an answer could mean paying for a second generation. */
 const ASK_MS = 1000;
 
+/** Close these before the store, whose connection they use. `keep` is `resume.keep`. */
+export function openStreams({ redis }: Store, ledger: Ledger, keep: number): Streams {
+  return redis ? new RedisStreams(ledger, keep, redis) : new Streams(ledger, keep);
+}
+
 /** Every replica's streams. This replica's own are served from memory, so they never wait for Redis. */
-export class RedisStreams extends Streams {
+class RedisStreams extends Streams {
   protected override linger = LINGER_MS;
   private readonly redis: RedisConnection;
   private readonly layout: Layout;
