@@ -47,7 +47,7 @@ export async function startGateway(first: Settings, options: Pick<TelemetryOptio
     settings.admin &&
     createAdminServer({
       telemetry,
-      settings: () => settings,
+      listenHost: () => settings.admin?.host,
       isReady: () => !closing,
       refreshVitals: async () => proxy.refreshVitals?.(),
     });

@@ -192,7 +192,7 @@ export class RestartWatch {
 }
 
 /** In letters: two short sentences. */
-export const MAX_LEAD_IN = 160;
+const MAX_LEAD_IN = 160;
 
 /** After a lead-in, a repeat must be longer to count: there are more places at which chance could strike. */
 const LEAST_AFTER_LEAD_IN = 12;
@@ -211,7 +211,7 @@ const FENCE_AT_END = /```[\w+#-]*$/;
  * on, up to a place where the same words come round again, and dropping it would leave a gap.
  * `before` is what precedes the repeated words in the cut text.
  */
-export function isLeadIn(text: string, before: string, repeat: { weight: number; asAsked: boolean }): boolean {
+function isLeadIn(text: string, before: string, repeat: { weight: number; asAsked: boolean }): boolean {
   if (repeat.weight < LEAST_AFTER_LEAD_IN) return false;
   let words = text.trim();
   const reopensCode = FENCE_AT_END.test(words) && before.split('```').length % 2 === 0;

@@ -131,7 +131,7 @@ const OPEN = '<think>';
 const CLOSE = '</think>';
 
 /** Whether a text ends inside the `<think>` tags that some servers leave in the answer. */
-export function endsInReasoning(text: string): boolean {
+function endsInReasoning(text: string): boolean {
   return text.trimStart().startsWith(OPEN) && !text.includes(CLOSE);
 }
 

@@ -5,7 +5,7 @@ import type { HeaderMap } from './http.ts';
 import type { Outcome } from './record.ts';
 
 /** Where a failed request may be sent next: to any upstream, only to another one, or nowhere. */
-export type Retry = 'anywhere' | 'elsewhere' | 'never';
+type Retry = 'anywhere' | 'elsewhere' | 'never';
 
 interface Verdict {
   code: ErrorCode;

@@ -1,7 +1,7 @@
 import { matchesAny } from './glob.ts';
 
 export const ACTIONS = ['pass', 'failover', 'retry', 'rest'] as const;
-export type Action = (typeof ACTIONS)[number];
+type Action = (typeof ACTIONS)[number];
 
 /** How long a rest lasts when neither its rule nor the error says. */
 export const USUAL_REST = 300_000;

@@ -7,7 +7,7 @@ export function credentialIn(header: string, key: string): string {
   return header === 'authorization' ? `Bearer ${key}` : key;
 }
 
-export const REDACTED = '[redacted]';
+const REDACTED = '[redacted]';
 
 /** A dummy key such as `x` is no secret, and hiding it would shred every message that has the letter. */
 const SHORTEST_SECRET = 6;
@@ -18,8 +18,7 @@ const spellingsOfList = new WeakMap<readonly string[], readonly string[]>();
 /** Hides secrets in text that came from outside, since upstreams quote keys back in their errors. */
 export function redact(text: string, secrets: readonly string[]): string {
   if (secrets.length === 0) return text;
-  let spellings = spellingsOfList.get(secrets);
-  if (!spellings) spellingsOfList.set(secrets, (spellings = secrets.flatMap(spellingsOf)));
+  const spellings = spellingsOfList.getOrInsertComputed(secrets, () => secrets.flatMap(spellingsOf));
   let clean = text;
   for (const spelling of spellings) if (clean.includes(spelling)) clean = clean.replaceAll(spelling, REDACTED);
   return clean;

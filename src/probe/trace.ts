@@ -4,7 +4,7 @@ import type { ByteString } from '../core/bytes.ts';
 import type { StatedError } from '../core/failure.ts';
 import { headerValue, type HeaderMap } from '../core/http.ts';
 import { Framer } from '../sse/framer.ts';
-import { postAlone, type LoneResponse } from '../upstream/lone-request.ts';
+import { postAlone } from '../upstream/lone-request.ts';
 import { WIRES } from '../wires/index.ts';
 import { joinPath } from '../wires/paths.ts';
 import { readBlock } from '../wires/reader.ts';
@@ -88,7 +88,9 @@ export async function follow(
   const signal = AbortSignal.timeout(deadlineMs);
   const start = performance.now();
   try {
-    const response = await send(target, sample, signal);
+    const { url, headers } = addressed(target, sample);
+    // `fetch` would hide compression, and has timeouts of its own that could be taken for the path's.
+    const response = await postAlone(url, headers, JSON.stringify(sample.body), signal);
     trace.advance(performance.now() - start);
     trace.status = response.statusCode;
     trace.headers = response.headers;
@@ -107,12 +109,6 @@ export async function follow(
   trace.advance(performance.now() - start);
   if (framer.tailLength > 0) trace.read(framer.takeTail());
   return trace;
-}
-
-/** `fetch` would hide compression, and has timeouts of its own that could be taken for the path's. */
-function send(target: Target, sample: SampleRequest, signal: AbortSignal): Promise<LoneResponse> {
-  const { url, headers } = addressed(target, sample);
-  return postAlone(url, headers, JSON.stringify(sample.body), signal);
 }
 
 export function addressed(target: Target, sample: SampleRequest): { url: URL; headers: HeaderMap } {

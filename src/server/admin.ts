@@ -1,12 +1,9 @@
 import { fastify, type FastifyInstance, type FastifyReply } from 'fastify';
-import type { Settings } from '../core/settings.ts';
 import type { Telemetry } from '../telemetry/index.ts';
-import { statusRoutes } from './status/routes.ts';
+import { statusRoutes, type StatusSource } from './status/routes.ts';
 
-export interface AdminOptions {
+interface AdminOptions extends StatusSource {
   telemetry: Telemetry;
-  settings: () => Settings;
-  isReady: () => boolean;
   refreshVitals: () => Promise<void>;
 }
 
@@ -14,7 +11,7 @@ const REQUEST_TIMEOUT_MS = 60_000;
 const SHOW_VITALS = new Set<string | undefined>(['/metrics', '/status.json', '/requests.json']);
 
 /** The admin listener, not yet listening. */
-export function createAdminServer({ telemetry, settings, isReady, refreshVitals }: AdminOptions): FastifyInstance {
+export function createAdminServer({ telemetry, listenHost, isReady, refreshVitals }: AdminOptions): FastifyInstance {
   // Nothing here is worth waiting for, so an open browser tab or scraper never holds up an exit.
   const app = fastify({ forceCloseConnections: true, requestTimeout: REQUEST_TIMEOUT_MS });
   app.addHook('preHandler', async ({ routeOptions }, reply) => {
@@ -25,7 +22,7 @@ export function createAdminServer({ telemetry, settings, isReady, refreshVitals 
   app.get('/metrics', async (_request, reply) =>
     reply.type(telemetry.metricsContentType).send(await telemetry.metrics()),
   );
-  app.register(statusRoutes, { telemetry, isReady, listenHost: () => settings().admin?.host });
+  app.register(statusRoutes, { telemetry, isReady, listenHost });
   return app;
 }
 

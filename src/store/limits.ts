@@ -5,7 +5,7 @@ import type { Client } from '../core/settings.ts';
 import { LUA_NOW, PREFIX, type RedisConnection } from './redis.ts';
 
 /** `release` may be called more than once. */
-export type Admission = { release(): void } | { refusal: ApiError };
+type Admission = { release(): void } | { refusal: ApiError };
 
 export type LimitedClient = Pick<Client, 'name' | 'maxStreams' | 'requestsPerMinute'>;
 

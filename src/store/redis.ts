@@ -14,8 +14,9 @@ local now = time[1] * 1000 + math.floor(time[2] / 1000)`;
 const ASK_MS = 250;
 /** A connection that owes an answer for this long is replaced. */
 const SILENCE_MS = 3000;
-const LONGEST_RECONNECT_MS = 1000;
 const WARN_EVERY_MS = 60_000;
+
+const reconnectWait = (tries: number): number => Math.min(tries * 100, 1000);
 
 /** Reconnects by itself, and emits `up` each time. Nothing is queued while it is down, and no call on it rejects. */
 export class RedisConnection extends EventEmitter<{ up: [] }> {
@@ -45,7 +46,7 @@ export class RedisConnection extends EventEmitter<{ up: [] }> {
       connectTimeout: SILENCE_MS,
       socketTimeout: SILENCE_MS,
       disconnectTimeout: 0,
-      retryStrategy: (): number => Math.min(++connection.retries * 100, LONGEST_RECONNECT_MS),
+      retryStrategy: (): number => reconnectWait(++connection.retries),
       // After a failover our server may be a replica, while its address leads to the new primary.
       reconnectOnError: ({ message }) => /\bREADONLY\b/.test(message),
     });
@@ -108,8 +109,7 @@ export class RedisConnection extends EventEmitter<{ up: [] }> {
   /** Listens on a second connection, which is replaced whenever the first is. Messages may be missed. */
   subscribe(channel: string, onMessage: (message: string) => void): void {
     // The first connection reports what is wrong with Redis.
-    const retryStrategy = (tries: number): number => Math.min(tries * 100, LONGEST_RECONNECT_MS);
-    const subscriber = this.client.duplicate({ retryStrategy }).on('error', () => {});
+    const subscriber = this.client.duplicate({ retryStrategy: reconnectWait }).on('error', () => {});
     subscriber.on('ready', () => void subscriber.subscribe(channel).catch(() => {}));
     subscriber.on('message', (_channel, message) => onMessage(message));
     this.on('up', () => subscriber.status === 'ready' && subscriber.disconnect(true));

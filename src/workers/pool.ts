@@ -130,7 +130,15 @@ export class WorkerPool implements Proxy {
     const worker = cluster.fork();
     const loaded = Promise.withResolvers<void>();
     const shared = new SharedStore(this.store, () => this.askAll(({ channel }) => channel.ask('catchUp')));
-    const calls: PrimaryCalls = { loaded: loaded.resolve, ...reportsTo(this.observer, number), ...shared.calls };
+    const calls: PrimaryCalls = {
+      ...shared.calls,
+      loaded: loaded.resolve,
+      report: (records, heartbeats) => {
+        for (const record of records) this.observer.record(record);
+        for (let count = 0; count < heartbeats; count++) this.observer.heartbeat();
+      },
+      log: (level, fields, message) => this.observer.log[level]({ ...fields, worker: number }, message),
+    };
     // A process that could not be started gives an error and no exit.
     const gone = new Promise<object>((resolve) => {
       worker.on('exit', (code, signal) => resolve({ code, signal }));
@@ -178,14 +186,4 @@ export class WorkerPool implements Proxy {
     };
     setTimeout(() => void replace(), wait).unref();
   }
-}
-
-function reportsTo(observer: Observer, worker: number): Pick<PrimaryCalls, 'report' | 'log'> {
-  return {
-    report(records, heartbeats) {
-      for (const record of records) observer.record(record);
-      for (let count = 0; count < heartbeats; count++) observer.heartbeat();
-    },
-    log: (level, fields, message) => observer.log[level]({ ...fields, worker }, message),
-  };
 }

@@ -40,9 +40,9 @@ export function diagnose(options: Options, main: Examination[], atDirect: Examin
         if (!finding) return [];
         const check = { name, ...finding, evidence: printable(finding.evidence, secrets) };
         if (!finding.cause) return [check];
-        const beyond = PATH_CAUSES.has(finding.cause) && statusIn(examinations, 'probe', name) === 'pass';
+        const beyond = PATH_CAUSES.has(finding.cause) && findingIn(examinations, 'probe', name)?.status === 'pass';
         const fix = fixFor(beyond ? 'upstream' : finding.cause, server);
-        return [{ ...check, fix, hop: hopOf(finding, compared.find((each) => each.via === via)?.findings[name]) }];
+        return [{ ...check, fix, hop: hopOf(finding, findingIn(compared, via, name)) }];
       }),
     }));
 
@@ -50,8 +50,8 @@ export function diagnose(options: Options, main: Examination[], atDirect: Examin
   return { ok: runs.every(({ checks }) => checks.every(({ status }) => status !== 'fail')), wire: options.wire, runs };
 }
 
-function statusIn(examinations: Examination[], via: Examination['via'], name: CheckName) {
-  return examinations.find((each) => each.via === via)?.findings[name]?.status;
+function findingIn(examinations: Examination[], via: Examination['via'], name: CheckName): Finding | undefined {
+  return examinations.find((each) => each.via === via)?.findings[name];
 }
 
 function hopOf(failed: Finding, direct: Finding | undefined): Check['hop'] {

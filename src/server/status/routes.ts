@@ -8,8 +8,8 @@ import type { Query, Status } from '../../telemetry/status.ts';
 
 export interface StatusSource {
   telemetry: Pick<Telemetry, 'status' | 'find'>;
-  isReady(): boolean;
-  listenHost(): string | undefined;
+  isReady: () => boolean;
+  listenHost: () => string | undefined;
 }
 
 /** The body of `/status.json`. */
