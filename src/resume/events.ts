@@ -12,8 +12,6 @@ export function isCounted(block: ByteString, short = block): boolean {
 }
 
 const SLICE_BYTES = 32 * 1024;
-/** A long block of short lines costs this many times more to read than other bytes. */
-const LONG_WEIGHT = 4;
 
 export type Block = Pick<Long, 'bytes' | 'parts' | 'short'>;
 
@@ -27,7 +25,7 @@ export function* blocksAt(recording: Recording, offset: number): Generator<Block
       recording.countWork(bytes);
       yield blockOf(bytes);
     }
-    if (framer.tailLength > SLICE_BYTES) recording.countWork(slice, LONG_WEIGHT);
+    if (framer.tailLength > SLICE_BYTES) recording.countWork(slice);
     yield;
   }
   if (framer.tailLength > 0) yield blockOf(framer.takeTail());

@@ -99,9 +99,9 @@ export class Recording {
     return this.work < TURN_BYTES;
   }
 
-  countWork(bytes: ByteString, weight = 1): void {
+  countWork(bytes: ByteString): void {
     if (!this.mayWork) return;
-    this.work += weight * bytes.length + PIECE_COST;
+    this.work += bytes.length + PIECE_COST;
     if (!this.mayWork) setImmediate(() => this.nextTurn());
   }
 

@@ -59,7 +59,8 @@ export class LongBlock {
 
   push(piece: ByteString): void {
     const bytes = this.isFirst ? withoutBom(piece) : piece;
-    const hasCr = bytes.includes('\r');
+    // V8's optimiser would move `includes` into the loop, and search the whole piece again for each line.
+    const hasCr = /\r/.test(bytes);
     this.isFirst = false;
     for (let at = 0; at < bytes.length;) {
       LINE_END.lastIndex = at;
