@@ -283,21 +283,24 @@ test('limits and pins are shared; every key expires, and none holds a credential
   }
 });
 
-test('a request without the header, a limit or a pin sends Redis nothing', async () => {
-  const [main, backup] = await Promise.all([startUpstream(streams(chat.whole())), startUpstream(HANG)]);
+test.each([
+  ['nothing, with one upstream', 1, []],
+  ['one look-up of a recent cut, with two', 2, ['get:calls=20']],
+])('a request without the header, a limit or a pin sends Redis %s', async (_name, count, expected) => {
+  const servers = await Promise.all([startUpstream(streams(chat.whole())), startUpstream(HANG)]);
   const { redis, replicas } = await startReplicas(HANG, {
-    upstreams: [main, backup].map(({ url }, index) => ({ name: `u${index}`, url, key: 'none' })),
+    upstreams: servers.slice(0, count).map(({ url }, index) => ({ name: `u${index}`, url, key: 'none' })),
     clients: [{ name: 'alice', key: KEY }],
   });
   const inspector = redis.connect();
-  const commands = async () => (await inspector.info('commandstats')).match(/(?<=cmdstat_)(?!config|info)[^:]+/g) ?? [];
+  const commands = async () => (await inspector.info('commandstats')).match(/(?<=cmdstat_)(?!config|info)[^,]+/g) ?? [];
   await eventually(async () => expect(await inspector.pubsub('CHANNELS')).toHaveLength(2));
   await inspector.config('RESETSTAT');
-  for (let count = 0; count < 20; count++) {
-    expect((await replicas[count % 2].send({ ...chat.request(), headers: ALICE })).text).toBe(chat.whole().join(''));
+  for (let turn = 0; turn < 20; turn++) {
+    expect((await replicas[turn % 2].send({ ...chat.request(), headers: ALICE })).text).toBe(chat.whole().join(''));
   }
   await sleep(2500);
-  expect(await commands()).toEqual([]);
+  expect(await commands()).toEqual(expected);
   await replicas[0].send(resumable(chat));
-  expect(await commands()).not.toEqual([]);
+  expect(await commands()).not.toEqual(expected);
 });
