@@ -365,12 +365,14 @@ export class Attempt {
 
   private judgeHeld(now: number): void {
     const { body, call } = this;
+    const isLong = body.heldBytes > RENDERED_PER_TURN;
     const judged =
       body.kind === 'error' ? judgeErrorResponse(this, body.take()) : judgeWholeBody(call, this, body.take());
     if (Symbol.iterator in judged) {
       body.kind = 'events';
       this.rendered = body.partsOf(judged, RENDERED_PER_TURN);
-      this.readRendered(now);
+      // To parse a long answer is enough work for one turn.
+      if (!isLong) this.readRendered(now);
     } else {
       this.verdict = judged;
     }
