@@ -11,6 +11,9 @@ import { Peer, PING, PONG, type PeerListener } from './peer.ts';
 /** The payload of our pings, by which their pongs are known. */
 const OUR_PING = Buffer.from('streamward');
 
+/** An upstream's message is judged and copied in one step, and a larger one would hold up every other stream. */
+const MAX_UPSTREAM_MESSAGE = 16 * 1024 * 1024;
+
 /** An upgrade that an upstream has accepted. */
 export interface Opened {
   services: Services;
@@ -46,7 +49,12 @@ export abstract class Connection implements PeerListener {
     );
     this.upstreamPeer = new Peer(
       upstreamSocket,
-      { isClient: false, maxMessageBytes: limits.event, timeout: upstream.timeouts.idle, ledger },
+      {
+        isClient: false,
+        maxMessageBytes: Math.min(limits.event, MAX_UPSTREAM_MESSAGE),
+        timeout: upstream.timeouts.idle,
+        ledger,
+      },
       this,
     );
     if (heartbeat < Infinity) this.pinger = setInterval(() => this.ping(), heartbeat);

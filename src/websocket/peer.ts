@@ -187,7 +187,10 @@ export class Peer {
     }
     const error: ApiError = isClient
       ? gatewayError('request_too_large', `a message exceeds limits.body, ${maxMessageBytes} bytes`)
-      : gatewayError('upstream_event_too_large', `a message exceeds limits.event, ${maxMessageBytes} bytes`);
+      : gatewayError(
+          'upstream_event_too_large',
+          `a message exceeds ${maxMessageBytes} bytes (limits.event, up to 16MiB)`,
+        );
     return closingFor(error);
   }
 

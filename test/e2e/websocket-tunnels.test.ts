@@ -128,6 +128,13 @@ describe('the end of a tunnel', () => {
     expect(gateway.records).toMatchObject([{ outcome, close_code: code }]);
   });
 
+  test("after the upstream's message past 16 MiB, under the default limits", async () => {
+    const { open } = await startPair([sends('x'.repeat(2 ** 24 + 1))]);
+    const client = await open(TUNNEL);
+    await client.send('Hi');
+    expect(await client.closed).toEqual({ code: 1009, reason: expect.stringContaining('16MiB') });
+  });
+
   test.each([
     ['drop', (client) => client.ws.terminate(), 1006, 'client_gone'],
     ['invalid text', (client) => client.ws.send(Buffer.from([0xff]), { binary: false }), 1002, 'rejected'],

@@ -126,7 +126,7 @@ export const SHAPES = {
   'events too long to fold together': (size) =>
     inAnswer(size, '', chat.delta('a'.repeat(MIB / 8)), '', { ...FOLDED, outcome: 'upstream_error' }),
   'a WebSocket message to the client': (size) => ({
-    down: filled(size, '{"type":"response.output_text.delta","delta":"', 'a', '"}'),
+    down: filled(Math.min(size, 15 * MIB), '{"type":"response.output_text.delta","delta":"', 'a', '"}'),
   }),
   'a WebSocket message from the client': (size) => ({
     up: filled(size, '{"type":"response.create","model":"m","input":"', 'a', '"}'),
