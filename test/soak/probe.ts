@@ -3,7 +3,9 @@ import cluster from 'node:cluster';
 import { createServer } from 'node:net';
 import { join } from 'node:path';
 
-const { Account } = await import(join(import.meta.dirname, '../../dist/core/ledger.js'));
+const built = (file) => import(join(import.meta.dirname, '../../dist', file));
+const { Account } = await built('core/ledger.js');
+const { PAGE_BYTES, RecentRecords } = await built('telemetry/recent.js');
 
 let lastTurnAt;
 let longestTurn = 0;
@@ -35,11 +37,23 @@ Account.prototype.hold = function (bytes) {
   return this.hold(bytes);
 };
 
+// The status page's records fill slowly, and would pass for a leak. They are left out, up to their documented limit.
+const MOST_RECENT_BYTES = 16 * 1024 * 1024;
+const recent = new Set();
+const { add } = Object.getOwnPropertyDescriptors(RecentRecords.prototype);
+RecentRecords.prototype.add = function (...args) {
+  recent.add(this);
+  return add.value.apply(this, args);
+};
+
 createServer((socket) => {
   gc();
   gc();
   const { heapUsed, external } = process.memoryUsage();
-  socket.end(JSON.stringify({ heap: heapUsed + external, ledger: ledger?.used }));
+  const recentBytes = [...recent].flatMap(({ pages }) => pages).length * PAGE_BYTES;
+  socket.end(
+    JSON.stringify({ heap: heapUsed + external - Math.min(recentBytes, MOST_RECENT_BYTES), ledger: ledger?.used }),
+  );
 })
   .listen({ path: join(process.env.SOAK_FOLDER, String(process.pid)), exclusive: true })
   .unref();
