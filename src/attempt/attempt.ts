@@ -1,6 +1,6 @@
 import type { Joiner } from '../continue/joiner.ts';
 import type { Transcript } from '../continue/transcript.ts';
-import type { ByteString } from '../core/bytes.ts';
+import { asByteString, type ByteString } from '../core/bytes.ts';
 import { foundFailure, type ConnectionFault, type Failure, type FoundCause } from '../core/failure.ts';
 import { headerValue, type HeaderMap } from '../core/http.ts';
 import type { Phase } from '../core/observer.ts';
@@ -137,15 +137,15 @@ export class Attempt {
     if (body.kind === 'events' || body.kind === 'relayed') this.noteOutput(now);
   }
 
-  read(chunk: Buffer, now: number): void {
+  read(chunk: Buffer | ByteString, now: number): void {
     const { kind } = this.body;
     this.clocks.noteBytes(now);
     if (this.sample !== undefined && this.sample.length < SAMPLE_BYTES) {
-      this.sample += chunk.toString('latin1', 0, SAMPLE_BYTES);
+      this.sample += asByteString(chunk).slice(0, SAMPLE_BYTES);
     }
-    if (kind === 'events') this.readEvents(chunk.toString('latin1'), now);
-    else if (kind === 'relayed') this.relay(chunk, now);
-    else this.hold(chunk.toString('latin1'), now);
+    if (kind === 'events') this.readEvents(asByteString(chunk), now);
+    else if (kind === 'relayed') this.relay(typeof chunk === 'string' ? Buffer.from(chunk, 'latin1') : chunk, now);
+    else this.hold(asByteString(chunk), now);
   }
 
   /** The body has ended properly. */

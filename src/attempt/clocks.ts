@@ -72,40 +72,32 @@ export class Clocks {
   }
 
   get deadline(): number {
-    let earliest = this.finishBy;
-    for (const clock of CLOCKS) earliest = Math.min(earliest, this.startOf(clock) + this.limitOf(clock));
-    return earliest;
+    // A loop over the clocks would be slower, and this runs for every event.
+    const { connect, idle, gap, stall, first_output } = this.deadlines;
+    return Math.min(this.finishBy, connect, idle, gap, stall, first_output);
   }
 
   /** The failure of the first clock that has run out. */
   timedOut(now: number): Failure | undefined {
-    const clock = CLOCKS.find((name) => this.startOf(name) + this.limitOf(name) <= now);
+    const clock = CLOCKS.find((name) => this.deadlines[name] <= now);
     if (!clock) return undefined;
     const lowered = clock === 'idle' && this.idleLimit < this.timeouts.idle;
     const setting = lowered ? 'x-streamward-idle-timeout' : `timeouts.${clock}`;
-    const detail = `no ${AWAITED[clock]} from the upstream for ${this.limitOf(clock) / 1000}s (${setting})`;
+    const limit = lowered ? this.idleLimit : this.timeouts[clock === 'first_output' ? 'firstOutput' : clock];
+    const detail = `no ${AWAITED[clock]} from the upstream for ${limit / 1000}s (${setting})`;
     // A limit that one client chose says nothing about the upstream.
     return { ...foundFailure(`${clock}_timeout`, detail), blamed: !lowered };
   }
 
-  private startOf(clock: Clock): number {
-    if (clock === 'idle' || clock === 'gap') return this.lastByteAt;
-    return clock === 'stall' ? this.lastOutputAt : this.startedAt;
-  }
-
-  private limitOf(clock: Clock): number {
-    switch (clock) {
-      case 'connect':
-        return this.connected ? Infinity : this.timeouts.connect;
-      case 'idle':
-        return this.idleLimit;
-      case 'gap':
-        return this.limitsGap ? this.timeouts.gap : Infinity;
-      case 'stall':
-        // Silence is for `idle` to end, however the two are set.
-        return this.lastByteAt > this.lastOutputAt ? this.timeouts.stall : Infinity;
-      case 'first_output':
-        return this.limitsFirstOutput && !this.isAtWork ? this.timeouts.firstOutput : Infinity;
-    }
+  private get deadlines(): Record<Clock, number> {
+    const { timeouts, startedAt, lastByteAt, lastOutputAt } = this;
+    return {
+      connect: this.connected ? Infinity : startedAt + timeouts.connect,
+      idle: lastByteAt + this.idleLimit,
+      gap: this.limitsGap ? lastByteAt + timeouts.gap : Infinity,
+      // Silence is for `idle` to end, however the two are set.
+      stall: lastByteAt > lastOutputAt ? lastOutputAt + timeouts.stall : Infinity,
+      first_output: this.limitsFirstOutput && !this.isAtWork ? startedAt + timeouts.firstOutput : Infinity,
+    };
   }
 }

@@ -4,6 +4,10 @@
  */
 export type ByteString = string;
 
+export function asByteString(bytes: Buffer | ByteString): ByteString {
+  return typeof bytes === 'string' ? bytes : bytes.toString('latin1');
+}
+
 export function isAscii(text: string): boolean {
   return Buffer.byteLength(text) === text.length;
 }

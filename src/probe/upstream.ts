@@ -123,7 +123,7 @@ async function play(probe: Probe, wire: SampledWire, listener: AttemptListener, 
     const waitMs = text === '' ? 0 : tokens.shift()?.waitMs;
     if (waitMs) await sleep(waitMs, undefined, { signal });
     signal.throwIfAborted();
-    listener.data(Buffer.from(bytes, 'latin1'));
+    listener.data(bytes);
   }
   signal.throwIfAborted();
   listener.bodyEnded();

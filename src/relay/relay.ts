@@ -1,5 +1,6 @@
 import type { Attempt } from '../attempt/attempt.ts';
 import type { Outgoing } from '../attempt/outgoing.ts';
+import type { ByteString } from '../core/bytes.ts';
 import { foundFailure, type ConnectionFault, type Failure } from '../core/failure.ts';
 import type { HeaderMap } from '../core/http.ts';
 import type { Observer } from '../core/observer.ts';
@@ -212,7 +213,7 @@ export class UpstreamCall implements AttemptListener {
     this.tell((now) => this.attempt.head(status, headers, now));
   }
 
-  data(chunk: Buffer): void {
+  data(chunk: Buffer | ByteString): void {
     // The same as `tell`, without a closure for each event.
     try {
       const now = performance.now();

@@ -35,6 +35,9 @@ export function tuneCollector(): void {
   // After long streams V8 would put every request's objects straight into its old generation, where they keep their
   // buffers until a full collection.
   setFlagsFromString('--no-allocation-site-pretenuring');
+  // In a lull V8 shrinks its heap and drops compiled code, so the next few thousand requests cost double. By default a
+  // lull of 8 s is enough.
+  setFlagsFromString('--memory-reducer-delay-ms=60000');
   // Buffers count against the room that the heap has to grow. Our heap is small, so a few large requests would use
   // that up, and one full collection would follow another. A small container needs the memory more than the time.
   if (getHeapStatistics().heap_size_limit >= 2 ** 30) setFlagsFromString('--heap-growing-percent=300');

@@ -13,12 +13,17 @@ export interface SseFields {
   stray: string | undefined;
 }
 
-const LINE_END = /\r\n|\n|\r/;
+const LINE_END = /\r\n?/g;
 
 export function readFields(block: ByteString): SseFields {
   const fields: SseFields = { event: undefined, data: undefined, hasId: false, error: undefined, stray: undefined };
   const text = decodeUtf8(withoutBom(block));
-  for (const line of text.split(text.includes('\r') ? LINE_END : '\n')) {
+  const lines = text.includes('\r') ? text.replace(LINE_END, '\n') : text;
+  // `split` calls into V8's runtime, which costs more than the rest of this function.
+  for (let start = 0, end = 0; start < lines.length; start = end + 1) {
+    end = lines.indexOf('\n', start);
+    if (end < 0) end = lines.length;
+    const line = lines.slice(start, end);
     const colon = line.indexOf(':');
     if (line === '' || colon === 0) continue;
     const name = colon < 0 ? line : line.slice(0, colon);

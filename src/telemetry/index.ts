@@ -1,4 +1,5 @@
 import type { Observer, Vitals } from '../core/observer.ts';
+import type { ExchangeRecord } from '../core/record.ts';
 import type { Settings } from '../core/settings.ts';
 import { createLog, type LineWriter } from './log.ts';
 import { createMetrics } from './metrics.ts';
@@ -29,6 +30,9 @@ export interface Telemetry extends Observer {
   close(): Promise<void>;
 }
 
+/** Records are counted in batches, while that code is in the processor's cache. A scrape or a page counts them first. */
+const BATCH_MS = 25;
+
 export function createTelemetry({ settings, vitals, logTo }: TelemetryOptions): Telemetry {
   const output = logTo ?? new Stdout();
   const log = createLog(settings.log.level, output);
@@ -36,6 +40,13 @@ export function createTelemetry({ settings, vitals, logTo }: TelemetryOptions): 
   const board = new StatusBoard(Date.now());
   metrics.configure(settings);
   let tracing: Tracing | undefined;
+  const uncounted: { record: ExchangeRecord; now: number; json: string }[] = [];
+  const count = (): void => {
+    for (const { record, now, json } of uncounted.splice(0)) {
+      metrics.record(record);
+      board.add(record, now, json);
+    }
+  };
 
   return {
     log: log.logger,
@@ -44,9 +55,8 @@ export function createTelemetry({ settings, vitals, logTo }: TelemetryOptions): 
       const now = Date.now();
       const json = JSON.stringify(record);
       log.record(record, now, json);
-      metrics.record(record);
       tracing?.record(record, now);
-      board.add(record, now, json);
+      if (uncounted.push({ record, now, json }) === 1) setTimeout(count, BATCH_MS).unref();
     },
     heartbeat: metrics.heartbeat,
     configure(reloaded) {
@@ -69,9 +79,18 @@ export function createTelemetry({ settings, vitals, logTo }: TelemetryOptions): 
         log.logger.warn({}, `tracing is off: ${(error as Error).message}`);
       }
     },
-    metrics: () => metrics.scrape(output.dropped ?? 0),
-    status: () => board.read(vitals, output.dropped ?? 0, Date.now()),
-    find: (query) => board.find(query, vitals, Date.now()),
+    metrics() {
+      count();
+      return metrics.scrape(output.dropped ?? 0);
+    },
+    status() {
+      count();
+      return board.read(vitals, output.dropped ?? 0, Date.now());
+    },
+    find(query) {
+      count();
+      return board.find(query, vitals, Date.now());
+    },
     async close() {
       await Promise.all([output.close?.(), tracing?.close()]);
     },

@@ -3,7 +3,9 @@
 // parsing. These sockets give whole chunks straight to the attempt, and offer undici all other bytes at once.
 import { Socket, type OnReadOpts } from 'node:net';
 import { buildConnector } from 'undici';
+import type { ByteString } from '../core/bytes.ts';
 import { flushAll, willFlush } from './end-of-tick.ts';
+import { LARGE_READ } from './pacer.ts';
 
 /** Two strings of this size fill one of V8's pages. Any larger, and half of each page would go to waste. */
 const READ_BYTES = 120 * 1024;
@@ -27,6 +29,8 @@ export interface DirectResponse {
   /** Its body is neither over nor paused. */
   readonly takesChunks: boolean;
   takeData(data: Buffer): void;
+  /** The same for all of a small read, which then needs no Buffer. */
+  takeRead(data: ByteString): void;
 }
 
 export interface DirectConnection {
@@ -109,7 +113,9 @@ function passChunks(response: DirectResponse, start: number, length: number, tak
     at = end;
   }
   if (!takes || dataStart < 0) return start;
-  response.takeData(copyOf(dataStart, dataEnd));
+  const isSmallRead = at - start === length && length < LARGE_READ;
+  if (isSmallRead) response.takeRead(READ_BUFFER.toString('latin1', dataStart, dataEnd));
+  else response.takeData(copyOf(dataStart, dataEnd));
   return at;
 }
 

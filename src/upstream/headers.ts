@@ -39,13 +39,14 @@ export function requestHeaders(
   length: number | undefined,
 ): HeaderMap {
   const { key } = upstream;
+  const wePay = paysWithOurSecret(upstream);
   const hopByHop = namedInConnection(headers);
   const sent: HeaderMap = {};
   for (const name in headers) {
     if (NOT_SENT_UP.has(name) || hopByHop?.includes(name)) continue;
     if (PREFIXES_NOT_SENT_UP.test(name) && !isForAiGateway(name, upstream)) continue;
     if (key !== 'passthrough' && CREDENTIAL_HEADERS.includes(name)) continue;
-    if (!CHOOSES_ACCOUNT.test(name) || !paysWithOurSecret(upstream)) sent[name] = headers[name];
+    if (!wePay || !CHOOSES_ACCOUNT.test(name)) sent[name] = headers[name];
   }
   sent['accept-encoding'] = 'identity';
   if (length !== undefined) sent['content-length'] = String(length);

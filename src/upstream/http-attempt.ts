@@ -3,6 +3,7 @@ import type { Socket } from 'node:net';
 import type { Transform } from 'node:stream';
 import zlib from 'node:zlib';
 import type { Dispatcher } from 'undici';
+import type { ByteString } from '../core/bytes.ts';
 import type { ConnectionFault } from '../core/failure.ts';
 import { headerValue, isLabelledSse, type HeaderMap } from '../core/http.ts';
 import type { Upstream } from '../core/settings.ts';
@@ -186,6 +187,12 @@ export class HttpAttempt implements Dispatcher.DispatchHandler, AttemptHandle, D
 
   onResponseData(_controller: Dispatcher.DispatchController, chunk: Buffer): void {
     this.takeData(chunk);
+  }
+
+  takeRead(bytes: ByteString): void {
+    if (this.dropsBody || this.decoder || this.arrived || this.pacer?.isActive)
+      this.takeData(Buffer.from(bytes, 'latin1'));
+    else this.listener?.data(bytes);
   }
 
   takeData(chunk: Buffer): void {

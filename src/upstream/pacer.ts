@@ -27,8 +27,13 @@ export class Pacer {
     this.body = body;
   }
 
+  /** It has had a large read in this turn, which smaller ones must follow. */
+  get isActive(): boolean {
+    return this.shareEnd !== undefined;
+  }
+
   push(bytes: Buffer): void {
-    if (this.shareEnd === undefined && bytes.length < LARGE_READ) return this.body.deliver(bytes);
+    if (!this.isActive && bytes.length < LARGE_READ) return this.body.deliver(bytes);
     this.waiting.push(bytes);
     if (!this.isBehind) this.deliver();
   }

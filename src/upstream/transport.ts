@@ -1,6 +1,7 @@
 import type { Socket } from 'node:net';
 import type { Readable } from 'node:stream';
 import type { Outgoing } from '../attempt/outgoing.ts';
+import type { ByteString } from '../core/bytes.ts';
 import type { ConnectionFault } from '../core/failure.ts';
 import type { HeaderMap } from '../core/http.ts';
 import type { Wire } from '../wires/wire.ts';
@@ -22,7 +23,7 @@ export interface AttemptListener {
   connected(): void;
   /** The headers are the listener's own, and fit to pass on. */
   head(status: number, headers: HeaderMap): void;
-  data(chunk: Buffer): void;
+  data(chunk: Buffer | ByteString): void;
   bodyEnded(): void;
   /** `detail` names the fault and holds no address or key. */
   failed(cause: ConnectionFault, detail: string): void;

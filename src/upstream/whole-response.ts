@@ -1,4 +1,5 @@
 import type { Outgoing } from '../attempt/outgoing.ts';
+import { asByteString } from '../core/bytes.ts';
 import type { WholeResponse } from '../core/failure.ts';
 import type { Account } from '../core/ledger.ts';
 import type { Incoming, Transport } from './transport.ts';
@@ -33,7 +34,7 @@ export function askWhole(transport: Transport, request: OwnRequest): Promise<Who
         connected() {},
         head: (status, received) => Object.assign(response, { status, headers: received }),
         data(chunk) {
-          const size = (response.body += chunk.toString('latin1')).length;
+          const size = (response.body += asByteString(chunk)).length;
           if (size > MAX_BYTES || account?.hold(size) === false) settle('the response is too large');
         },
         bodyEnded: () => settle(response),

@@ -103,7 +103,7 @@ export class Turn implements Carrier, ExchangeSink {
     const { call, unread } = this;
     this.unread = '';
     if (!call || unread === '' || this.hasEnded) return;
-    call.data(Buffer.from(unread, 'latin1'));
+    call.data(unread);
     const { answer } = call.attempt;
     if (!answer || this.hasEnded) return;
     // No body ends on a connection: a response is over at its finish or its error.

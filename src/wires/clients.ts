@@ -1,3 +1,4 @@
+import { randomUUID } from 'node:crypto';
 import type { ByteString } from '../core/bytes.ts';
 import type { ApiError } from '../core/errors.ts';
 import { headerValue, type HeaderMap } from '../core/http.ts';
@@ -79,7 +80,7 @@ export function quirksOf(headers: HeaderMap): Quirks {
 
 /** Our errors carry the id, so it has none of the digits of `retriesOnDigits`. About one in thirty is drawn again. */
 export function newRequestId(): string {
-  const id = crypto.randomUUID();
+  const id = randomUUID();
   return id.search(RETRIED_DIGITS) < 0 ? id : newRequestId();
 }
 

@@ -25,14 +25,19 @@ export async function startWarm(name, upstream, config) {
 }
 
 /** V8 compiles much of the path again for each new kind of request, which a long-lived process has behind it. */
-const SETTLING_MS = 3000;
+const SETTLING = { ms: 3000, requests: 15_000 };
 
 /** For each process, CPU microseconds per unit in each round. The rounds in which it settles are not counted. */
 export async function measureCpu(upstream, processes, workload, rounds) {
   const results = processes.map(() => ({ cpu: [], delay: [] }));
   upstream.serve = workload.serve;
   for (const process of processes) {
-    for (const end = performance.now() + SETTLING_MS; performance.now() < end;) await takeTurn(process, workload);
+    // On a slow machine V8 has not finished by then, so a workload of short requests also runs to a count.
+    const isShort = workload.count > 2000 && process.name !== 'nginx';
+    const end = performance.now() + SETTLING.ms;
+    for (let sent = 0; performance.now() < end || (isShort && sent < SETTLING.requests); sent += workload.count) {
+      await takeTurn(process, workload);
+    }
   }
   for (let round = 0; round < rounds; round++) {
     for (const process of rotated(processes, round)) {

@@ -5,6 +5,7 @@ import { mkdtemp, readFile, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { parseArgs } from 'node:util';
+import { zstdCompressSync } from 'node:zlib';
 import { makeCertificate } from '../support/nginx.ts';
 import { SCRIPTS } from '../support/scripts.ts';
 import { freePort, program, run, startProgram } from '../support/tools.ts';
@@ -85,6 +86,7 @@ const KEYED = {
   })),
 };
 const resumable = (workload) => withHeaders(workload, () => ({ 'x-streamward-resume': randomUUID() }));
+const SERVES_TLS = { tls: { cert: join(folder, 'fullchain.pem'), key: join(folder, 'privkey.pem') } };
 const SHORT_KEEP = { resume: { keep: '1s' } };
 const longAnswer = () => burstOf(textEvents(100_000), { concurrency: 2, count: 6 });
 /** Both sides get processes of their own, since what a process has served before moves this cost. */
@@ -118,8 +120,18 @@ const CASES = {
       chatEvents(wordsOf(297).map((word) => ({ tool_calls: [{ index: 0, function: { arguments: word } }] }))),
     ),
   }),
-  'TLS upstream, paced': () => ({ workload: paced(), over: tls }),
-  'TLS upstream, plain': () => ({ workload: plain(), over: tls }),
+  'TLS on both sides, paced': () => ({ workload: paced(), over: tls, config: SERVES_TLS }),
+  'TLS on both sides, plain': () => ({ workload: plain(), over: tls, config: SERVES_TLS }),
+  'zstd request of 400 KB': () => {
+    const { body, path } = agentRequest(400_000)();
+    const request = { path, body: zstdCompressSync(body), headers: { 'content-encoding': 'zstd' } };
+    return { workload: agent({ request: () => request }) };
+  },
+  'hold, burst': () => ({ workload: withHeaders(burst(), () => ({ 'x-streamward-hold': 'all' })) }),
+  'stream: force, burst': () => ({
+    workload: burst({ request: plain().request, isWhole: endsWhole }),
+    config: { upstreams: [{ url: upstream.origin, stream: 'force' }] },
+  }),
   'routing with client keys, plain': () => ({ workload: plain(), config: KEYED }),
   'routing, 400 KB, model first': routed('first'),
   'routing, 400 KB, model in the middle': routed('middle'),
@@ -198,7 +210,7 @@ try {
     const { workload, config, base = 'nginx', over = upstream } = await Promise.resolve(make());
     const pair = [
       await warm('streamward', over, config),
-      await warm(base, over, base === 'nginx' ? undefined : OWN_PROCESS),
+      await warm(base, over, base === 'nginx' ? { tls: config?.tls } : OWN_PROCESS),
     ];
     const [ours, theirs] = await measureCpu(over, pair, workload, rounds);
     // With Redis out of reach the gateway would carry on alone, and be timed for the wrong thing.

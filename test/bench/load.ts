@@ -46,7 +46,7 @@ export function together(pieces) {
  * `request` gives each one's path, headers and body, and `onData` sees every chunk, with a token for its answer.
  */
 export async function drive(proxy, { request, isWhole, onData, concurrency }, count) {
-  const pool = new Pool(proxy.url, { bodyTimeout: 120_000, headersTimeout: 120_000 });
+  const pool = new Pool(proxy.url, { bodyTimeout: 120_000, headersTimeout: 120_000, connect: { ca: proxy.ca } });
   const ask = () =>
     new Promise((resolve, reject) => {
       const { path, headers, body } = request(proxy);

@@ -33,7 +33,7 @@ export async function versions() {
   return { node: process.versions.node, nginx, ...PEER_PACKAGES };
 }
 
-const nginxConfig = (folder, port, { origin, caFile }, tuning) => `
+const nginxConfig = (folder, port, { origin, caFile }, tuning, tls) => `
   daemon off; master_process off; pid ${folder}/nginx.pid; error_log stderr error; worker_rlimit_nofile 19000;
   events { worker_connections 18000; }
   http {
@@ -41,7 +41,7 @@ const nginxConfig = (folder, port, { origin, caFile }, tuning) => `
     ${['client_body', 'proxy', 'fastcgi', 'uwsgi', 'scgi'].map((kind) => `${kind}_temp_path ${folder}/${kind};`).join(' ')}
     upstream model { server ${new URL(origin).host}; keepalive 512; keepalive_requests 1000000; }
     server {
-      listen 127.0.0.1:${port} backlog=4096;
+      listen 127.0.0.1:${port} backlog=4096 ${tls ? `ssl; ssl_certificate ${tls.cert}; ssl_certificate_key ${tls.key}` : ''};
       keepalive_requests 1000000;
       client_max_body_size 64m;
       location / {
@@ -92,6 +92,9 @@ const LOOPBACK_ONLY = `
     return listen.call(this, port, '127.0.0.1', 4096, rest.find((argument) => typeof argument === 'function'));
   };`;
 
+/** Streamward sets this itself. Without it, a peer would lose its compiled code while it waits for its turn. */
+const NODE = [process.execPath, '--memory-reducer-delay-ms=60000'];
+
 const COMMANDS = {
   async streamward(folder, port, { origin, caFile }, { env, ...config }, root = ROOT) {
     const file = join(folder, 'streamward.yaml');
@@ -107,22 +110,22 @@ const COMMANDS = {
   /** Another built checkout of Streamward, to compare a change with. */
   other: (...given) => COMMANDS.streamward(...given, process.env.STREAMWARD_BENCH_OTHER),
   'nginx-64k': (folder, port, upstream) => COMMANDS.nginx(folder, port, upstream, { tuning: AS_NODE_READS }),
-  async nginx(folder, port, upstream, { tuning = '' }) {
-    await writeFile(join(folder, 'nginx.conf'), nginxConfig(folder, port, upstream, tuning));
+  async nginx(folder, port, upstream, { tuning = '', tls }) {
+    await writeFile(join(folder, 'nginx.conf'), nginxConfig(folder, port, upstream, tuning, tls));
     return { command: [program('nginx'), '-e', 'stderr', '-c', join(folder, 'nginx.conf')] };
   },
   async fastify(_folder, port, { origin }) {
-    return { command: [process.execPath, '-e', fastifyProxy(port, origin)], cwd: PEERS };
+    return { command: [...NODE, '-e', fastifyProxy(port, origin)], cwd: PEERS };
   },
   async bare(_folder, port, { origin }) {
-    return { command: [process.execPath, '-e', bareRelay(port, origin)], cwd: ROOT };
+    return { command: [...NODE, '-e', bareRelay(port, origin)], cwd: ROOT };
   },
   async portkey(folder, port, { origin }) {
     const preload = join(folder, 'loopback.cjs');
     await writeFile(preload, LOOPBACK_ONLY);
     const server = join(PEERS, 'node_modules/@portkey-ai/gateway/build/start-server.js');
     return {
-      command: [process.execPath, '-r', preload, server, `--port=${port}`, '--headless'],
+      command: [...NODE, '-r', preload, server, `--port=${port}`, '--headless'],
       env: { TRUSTED_CUSTOM_HOSTS: '127.0.0.1', NODE_ENV: 'production' },
       headers: { 'x-portkey-provider': 'openai', 'x-portkey-custom-host': `${origin}/v1` },
     };
@@ -154,7 +157,8 @@ export async function startProxy(name, upstream, config = {}) {
   return {
     name,
     pid,
-    url: `http://127.0.0.1:${port}`,
+    url: `${config.tls ? 'https' : 'http'}://127.0.0.1:${port}`,
+    ca: config.tls && (await readFile(config.tls.cert)),
     adminUrl,
     headers,
     /** User and system time of every thread, in microseconds. */

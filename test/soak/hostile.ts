@@ -390,7 +390,7 @@ export async function recovery() {
   const peak = await gateway.peakMemory();
   const quietFrom = performance.now();
   const isBack = async () => (await gateway.memory()) < before + (peak - before) / 4;
-  await settlesAt(true, isBack, 'three quarters of the growth given back');
+  await settlesAt(true, isBack, 'three quarters of the growth given back', 5 * 60_000);
   const seconds = ((performance.now() - quietFrom) / 1000).toFixed(0);
   const [idle, most, after] = [before, peak, await gateway.memory()].map((bytes) => (bytes / MIB).toFixed(0));
   upstream.close();

@@ -103,8 +103,8 @@ export async function startSubject(config, nodeFlags = [], { flags = [], neverPr
 const PATIENCE = 120_000;
 
 /** Polls until `read` gives `expected`. */
-export async function settlesAt(expected, read, what) {
-  const deadline = Date.now() + PATIENCE;
+export async function settlesAt(expected, read, what, patience = PATIENCE) {
+  const deadline = Date.now() + patience;
   let value = await read();
   while (value !== expected && Date.now() < deadline) value = await sleep(100).then(read);
   assert.equal(value, expected, `${what}: ${value}, not ${expected}`);
