@@ -23,7 +23,7 @@ export interface Outline {
 export const MAX_DEPTH = 1000;
 
 /** Bytes outside strings, each of which is looked at. This many take a few milliseconds. */
-const STEPS_PER_TURN = 2 * 1024 * 1024;
+const STEPS_PER_TURN = 512 * 1024;
 /** Steps inside strings are quicker, and this many count as one. */
 const STRING_STEPS = 8;
 const SLICE_BYTES = 120 * 1024;

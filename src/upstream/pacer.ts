@@ -1,7 +1,7 @@
 /** A smaller read is the last that its socket gives in this turn of the event loop, and is quickly dealt with. */
 export const LARGE_READ = 8 * 1024;
-/** The costliest bytes known, tiny events of broken JSON, take some 20 ms for this many. */
-const SLICE_BYTES = 32 * 1024;
+/** The costliest bytes known, tiny events of broken JSON, take some 10 ms for this many. */
+const SLICE_BYTES = 16 * 1024;
 const MILLISECONDS_PER_TURN = 4;
 
 export interface Paced {

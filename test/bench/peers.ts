@@ -57,14 +57,17 @@ for (const name of positionals.length > 0 ? positionals : Object.keys(WORKLOADS)
   let results;
   if (workload) {
     for (const proxy of proxies.slice(processes.length)) processes.push(await startWarm(proxy, upstream));
-    const measured = await measureCpu(upstream, processes, workload, rounds);
-    results = measured.map(({ cpu }) => cpu);
+    // These two do not pass every wire and header on.
+    const able = processes.filter((each) => name !== 'recordings' || !['portkey', 'bare'].includes(each.name));
+    const measured = await measureCpu(upstream, able, workload, rounds);
+    results = processes.map((each) => measured[able.indexOf(each)]?.cpu);
     if (workload.delays) delays = measured.map(({ delay }) => median(delay));
   } else {
     results = await measureMemory(upstream, proxies, IDLE_STREAMS, Math.min(rounds, 3));
   }
   const [ours, ...theirs] = results;
   const cells = theirs.map((values, index) => {
+    if (!values) return '';
     const [ratio, target] = [medianRatio(ours, values), TARGETS[name][peers[index]]];
     const verdict = target === undefined ? '' : `; ${target}x ${verdictOn(ratio, target)}`;
     return `${ratio.toFixed(ratio < 0.1 ? 3 : 2)}x (${figure(median(values))}${verdict})`;
