@@ -193,7 +193,7 @@ export class ClientConnection implements Downstream {
     if (this.over || this.closed || this.parts) return;
     this.pending = '';
     const { socket } = response;
-    // In Node 20, `flushHeaders` would encode the headers' bytes a second time, as UTF-8. Node corks the socket, so
+    // `flushHeaders` would encode the headers' bytes a second time, as UTF-8. Node corks the socket, so
     // they still leave with the events.
     if (!this.headersOut) response.write('', 'latin1');
     this.headersOut = true;

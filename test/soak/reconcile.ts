@@ -72,7 +72,12 @@ export function reconcile({ theCase, tries, sightings, records }, counts) {
     check(impatient || firstSound < 0 || firstSound === tries.length - 1, 'a whole answer was asked for again');
     const { continued, held_ms, discarded_attempts } = follows ? recordOf(follows) : record;
     check(!(held && continued), 'a held answer was joined to another');
-    check(verbatim !== false || continued || tries.at(-1)?.rewritten, 'the bytes are not those of one answer');
+    // If a continuation fails, the client has the bytes of the try before it.
+    const shown = tries.slice(theCase.continues ? 0 : -1);
+    check(
+      verbatim !== false || continued || shown.some(({ rewritten }) => rewritten),
+      'the bytes are not those of one answer',
+    );
     if (seen !== 'whole') continue;
     if (verbatim) counts.verbatim++;
     if (follows) counts.rejoined++;
