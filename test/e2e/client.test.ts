@@ -81,7 +81,10 @@ test('the client, the gateway and an independent parser count the same events, h
       const handedOn = [];
       for (let at = 0; at < bytes.length; at += size) handedOn.push(events.push(bytes.subarray(at, at + size)));
       expect(Buffer.concat(handedOn).toString()).toBe(text);
-      expect([events.count, blocksOf(bytes.toString('latin1')).filter(isCounted).length]).toEqual([expected, expected]);
+      expect([events.count, blocksOf(bytes.toString('latin1')).filter((block) => isCounted(block)).length]).toEqual([
+        expected,
+        expected,
+      ]);
     },
   );
   await fc.assert(property, { seed: 6, numRuns: 500 });

@@ -144,7 +144,7 @@ test('a wide document is scanned in turns, and is never built', () => {
   const outliner = new Outliner([Buffer.from(text)], 8);
   let turns = 1;
   while (!outliner.advance()) turns++;
-  expect([turns, outliner.found.spans.length, outliner.found.close]).toEqual([4, 2, text.length - 1]);
+  expect([turns, outliner.found.spans.length, outliner.found.close]).toEqual([14, 2, text.length - 1]);
   expect(outline([Buffer.from(text)], 8).close).toBe(-1);
   expect(parseJson(text)).toBeUndefined();
 });
@@ -161,11 +161,11 @@ test('a costly body gets one slice of each turn, is not read meanwhile, and ends
     },
     paceChanged: () => log.push(pacer.isBehind ? 'pause' : 'resume'),
   });
-  pacer.push(Buffer.alloc(70 * 1024));
+  pacer.push(Buffer.alloc(38 * 1024));
   pacer.afterAll(() => log.push('end'));
   for (let turn = 0; turn < 3; turn++) {
     log.push('turn');
     await nextTurn();
   }
-  expect(log).toEqual([32, 'pause', 'turn', 32, 'turn', 6, 'end', 'turn', 'resume']);
+  expect(log).toEqual([16, 'pause', 'turn', 16, 'turn', 6, 'end', 'turn', 'resume']);
 });
