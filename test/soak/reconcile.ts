@@ -72,8 +72,8 @@ export function reconcile({ theCase, tries, sightings, records }, counts) {
     check(impatient || firstSound < 0 || firstSound === tries.length - 1, 'a whole answer was asked for again');
     const { continued, held_ms, discarded_attempts } = follows ? recordOf(follows) : record;
     check(!(held && continued), 'a held answer was joined to another');
-    // If a continuation fails, the client has the bytes of the try before it.
-    const shown = tries.slice(theCase.continues ? 0 : -1);
+    // If a continuation fails, the client has the bytes of the try before it. One that timed out may arrive last.
+    const shown = tries.slice(theCase.continues || impatient ? 0 : -1);
     check(
       verbatim !== false || continued || shown.some(({ rewritten }) => rewritten),
       'the bytes are not those of one answer',
