@@ -79,7 +79,8 @@ export class Clocks {
 
   /** The failure of the first clock that has run out. */
   timedOut(now: number): Failure | undefined {
-    const clock = CLOCKS.find((name) => this.deadlines[name] <= now);
+    const { deadlines } = this;
+    const clock = CLOCKS.find((name) => deadlines[name] <= now);
     if (!clock) return undefined;
     const lowered = clock === 'idle' && this.idleLimit < this.timeouts.idle;
     const setting = lowered ? 'x-streamward-idle-timeout' : `timeouts.${clock}`;
