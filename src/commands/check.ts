@@ -13,9 +13,10 @@ import { BUILT_IN_RULES } from '../wires/built-in-rules.ts';
 import { FLAGS, sourcesOf } from './arguments.ts';
 import { parseFlags, UsageError } from './flags.ts';
 
-const HELP = `Usage: streamward check [--live] [--config] FILE
+const HELP = `Usage: streamward check [--live] [--rules] [--config] FILE
 
-Validates a configuration and prints the routes and rules in effect, with secrets masked.
+Validates a configuration and prints its routes and rules, with secrets masked.
+With --rules it also prints the built-in rules.
 With --live it also tries each upstream's address and key, and spends no tokens.
 It takes the same flags and STREAMWARD_* variables as the gateway, and needs the variables that FILE names.
 The exit code is 0 if the gateway would accept the configuration and no upstream fails, and 1 if not.`;
@@ -26,7 +27,8 @@ const LONGEST_EVIDENCE = 300;
 type Row = [label: string, value: string | false | undefined];
 
 export async function run(args: string[]): Promise<number> {
-  const { flags, positionals } = parseFlags('streamward check', { ...FLAGS, live: { type: 'boolean' } }, args);
+  const options = { ...FLAGS, live: { type: 'boolean' }, rules: { type: 'boolean' } } as const;
+  const { flags, positionals } = parseFlags('streamward check', options, args);
   if (flags.help) {
     console.log(HELP);
     return 0;
@@ -36,7 +38,7 @@ export async function run(args: string[]): Promise<number> {
     throw new UsageError('check takes one config file; see streamward check --help');
   }
   const settings = await loadSettings(sourcesOf({ ...flags, config }, process.env));
-  console.log(describeSettings(settings));
+  console.log(describeSettings(settings, { builtInRules: flags.rules }));
   return flags.live ? checkLive(settings.upstreams) : 0;
 }
 
@@ -56,7 +58,7 @@ async function checkLive(upstreams: readonly Upstream[]): Promise<number> {
   return results.some(({ status }) => status === 'fail') ? 1 : 0;
 }
 
-export function describeSettings(settings: Settings): string {
+export function describeSettings(settings: Settings, { builtInRules = false } = {}): string {
   const { admin, redis, cors, clients, timeouts, hold, hedge, overridesRescue } = settings;
   const { enabled, below, times } = settings.continue;
   const lines = [
@@ -97,7 +99,8 @@ export function describeSettings(settings: Settings): string {
       : ['Clients: anyone who can reach the gateway.']),
     '',
     'Rules for errors, of which the first match wins:',
-    ...[...writtenRules(settings), ...BUILT_IN_RULES].map(describeRule),
+    ...writtenRules(settings).map(describeRule),
+    ...(builtInRules ? BUILT_IN_RULES.map(describeRule) : ['  the built-in ones, which --rules prints']),
   ];
   return lines.map(escapeControls).join('\n');
 }

@@ -107,6 +107,15 @@ describe('a command that ends by itself', () => {
     expect(stdout).toMatch(/1\. local[^]*2\. hosted[^]*key +\*{4}/);
     expect(stdout).not.toContain('marked');
   });
+
+  it("prints the file's rules, and the built-in ones only with --rules", async () => {
+    const args = ['check', resolve('config/reference.yaml')];
+    const keys = { MAIN_KEY: 'sk-main', BACKUP_KEY: 'sk-backup', WEBAPP_KEY: 'a'.repeat(48) };
+    const [short, long] = await Promise.all([run(args, keys), run([...args, '--rules'], keys)]);
+    expect(short.stdout).toContain('server_busy');
+    expect(short.stdout).not.toContain('# no_credit');
+    expect(long.stdout).toMatch(/server_busy[^]*# no_credit/);
+  });
 });
 
 describe('a running gateway', () => {

@@ -172,7 +172,7 @@ describe('in the config file', () => {
   test('check prints every rule, in a form that the file takes', async () => {
     const settings = await load(`${UPSTREAM}rules:\n  - { text: '[', then: rest, for: 90s }\n`);
     const rules = parse(
-      describeSettings(settings)
+      describeSettings(settings, { builtInRules: true })
         .match(/^ {2}- \{.*/gm)
         .join('\n'),
     );
