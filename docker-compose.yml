@@ -93,6 +93,8 @@ configs:
   gateway:
     content: |
       redis: redis://valkey:6379
+      # Docker's default range, so that records show the client's address and not nginx's.
+      trusted_proxies: [172.16.0.0/12]
 
 volumes:
   prometheus:

@@ -5,6 +5,7 @@ import { cp, readFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { parse, parseAllDocuments } from 'yaml';
+import { askerOf, proxyList } from '../../src/admission/asker.ts';
 import { sourcesOf } from '../../src/commands/arguments.ts';
 import { loadSettings } from '../../src/config/load.ts';
 import { open } from '../support/gateway.ts';
@@ -81,6 +82,8 @@ describe('docker-compose.yml', () => {
     expect(gateway.configs).toMatchObject([{ source: 'gateway', target: gateway.environment.STREAMWARD_CONFIG }]);
     const settings = await settingsOf(await withConfig(gateway.environment, configs.gateway.content));
 
+    const forwarded = { 'x-forwarded-for': '192.0.2.1, 203.0.113.7' };
+    expect(askerOf(forwarded, '172.18.0.5', proxyList(settings.trustedProxies)).address).toBe('203.0.113.7');
     expect(gateway.deploy.replicas).toBe(2);
     expect(services[new URL(settings.redis).hostname].image).toMatch(/^valkey/);
     expect(await read('nginx/compose-gateways.conf')).toContain(`server gateway:${settings.listen.port} resolve`);
