@@ -1,7 +1,7 @@
 # yaml-language-server: $schema=./streamward.schema.json
 #
 # Every key. Down to `upstreams`, the values shown are the defaults, so your own file needs only what differs.
-# Try it with: streamward check --config reference.yaml
+# To try it, set MAIN_KEY, BACKUP_KEY and WEBAPP_KEY, and run: streamward check reference.yaml
 
 listen: 127.0.0.1:8080 # 0.0.0.0:8080 to serve other machines
 admin: 127.0.0.1:9464 # /metrics and the status page, with no key; or off
@@ -20,8 +20,8 @@ cors: [] # origins whose pages may call, such as https://app.example.com
 trusted_proxies: [] # addresses and ranges whose X-Forwarded-For is believed
 
 log:
-  level: info # debug, info, warn, error or silent
-  samples: false # log the first 2 KiB of an attempt that failed before output
+  level: info # or warn (failures only), error or silent
+  samples: false # log upstreams' error messages and the first 2 KiB of failed answers; they may quote prompts
 
 timeouts: # each may be off
   connect: 10s
