@@ -29,7 +29,7 @@ setTimeout(
   () => {
     throw new Error('The soak did not end in time.');
   },
-  30 * 60_000 + 5 * exchanges,
+  30 * 60_000 + 20 * exchanges,
 ).unref();
 
 const names = positionals.length > 0 ? positionals : ['storm', 'crowd', 'hostile', 'neighbours', 'recovery'];

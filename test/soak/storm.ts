@@ -12,6 +12,8 @@ import { MIB, settlesAt, startSubject, unlessHung } from './subject.ts';
 
 const CONCURRENCY = 48;
 const RELOAD_EVERY = 1000;
+const PROGRESS_EVERY = 10_000;
+const MOST_FAILURES = 20;
 /** Memory is first read after half of a gateway's exchanges, or this many, when its code has been compiled. */
 const WARM_UP = 15_000;
 const MOST_GROWTH = 4 * MIB;
@@ -92,12 +94,19 @@ async function stormOne({ exchanges, seed, rescue, redis }) {
   await settlesAt(1, () => gateway.metric('streamward_redis_up'), 'Redis is up');
   const descriptorsAtStart = await gateway.descriptors();
   const counts = newCounts(rescue);
-  let [cases, done, reloads] = [0, 0, 0];
+  const name = rescue ? '--rescue' : 'defaults';
+  let [cases, done, reloads, failures] = [0, 0, 0, 0];
 
   function reconcileIfReady(trial) {
     if (!trial.sightings || trial.records.length < trial.sightings.length) return;
     trials.delete(String(trial.theCase.number));
-    reconcile(trial, counts);
+    try {
+      reconcile(trial, counts);
+    } catch (error) {
+      // A long run goes on, so that it shows more than one rare fault.
+      console.error(error);
+      assert.ok(++failures < MOST_FAILURES, 'too many cases failed');
+    }
   }
   gateway.onRecord = (record) => {
     const trial = trials.get(record.client_request_id);
@@ -109,6 +118,7 @@ async function stormOne({ exchanges, seed, rescue, redis }) {
     const theCase = caseOf(seed, number, rescue);
     const trial = { theCase, tries: [], records: [], sightings: undefined, script: undefined };
     trials.set(String(number), trial);
+    if (number > 0 && number % PROGRESS_EVERY === 0) console.log(`  ${name}: ${done} exchanges so far`);
     if (number % RELOAD_EVERY === RELOAD_EVERY / 2) await gateway.reload(configFor(upstreams, redis, ++reloads));
     const context = { gateway, agent, tries: trial.tries, serveWith: (script) => (trial.script = script) };
     trial.sightings = await unlessHung(
@@ -144,8 +154,9 @@ async function stormOne({ exchanges, seed, rescue, redis }) {
   const mib = (heaps) => heaps.map((bytes) => (bytes / MIB).toFixed(1)).join(' + ');
   const heaps = `heaps ${mib(whenWarm)} MiB when warm, ${mib(atEnd)} at the end`;
   const tally = Object.entries(counts)
-    .map(([name, count]) => `${count} ${name}`)
+    .map(([kind, count]) => `${count} ${kind}`)
     .join(', ');
+  assert.equal(failures, 0, `${failures} cases failed`);
   assert.ok(counts.verbatim > exchanges / 2 && Object.values(counts).every(Boolean), tally);
   assert.ok(
     atEnd.every((heap, index) => heap - whenWarm[index] < MOST_GROWTH),
@@ -159,7 +170,7 @@ async function stormOne({ exchanges, seed, rescue, redis }) {
   await settlesAt('0,0,0', extra, 'extra descriptors in each process');
   assert.deepEqual(gateway.faults, []);
   assert.equal(await gateway.stop(), 0);
-  return `${rescue ? '--rescue' : 'defaults'}: ${done} exchanges, ${reloads} reloads: ${tally}; ${heaps}`;
+  return `${name}: ${done} exchanges, ${reloads} reloads: ${tally}; ${heaps}`;
 }
 
 export async function storm({ exchanges, seed }) {
