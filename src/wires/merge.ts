@@ -9,7 +9,9 @@ const INDEXES = new WeakMap<Json[], Map<Json, JsonObject>>();
 
 /** Later values win, but an empty one never hides an earlier one. */
 export function overlay(whole: JsonObject, later: JsonObject | undefined): JsonObject {
-  for (const [key, value] of membersOf(later)) {
+  for (const key in later) {
+    const value = later[key];
+    if (value === whole[key] || !isMember(key, value)) continue;
     if (hasContent(value) || !Object.hasOwn(whole, key)) whole[key] = value;
   }
   return whole;
@@ -17,7 +19,9 @@ export function overlay(whole: JsonObject, later: JsonObject | undefined): JsonO
 
 /** Adds a delta to what has come: strings and lists grow, and objects are added member by member. */
 export function append(whole: JsonObject, delta: JsonObject | undefined): JsonObject {
-  for (const [key, value] of membersOf(delta)) {
+  for (const key in delta) {
+    const value = delta[key];
+    if (!isMember(key, value)) continue;
     const known = Object.hasOwn(whole, key) ? whole[key] : undefined;
     const object = asObject(value);
     if (Array.isArray(value)) whole[key] = appendList(Array.isArray(known) ? known : [], value);
@@ -54,8 +58,8 @@ function continues(earlier: JsonObject, next: JsonObject): boolean {
   return next.index !== undefined || (call ? !isNamedAgain : next.type === 'text' || next.type === 'thinking');
 }
 
-function membersOf(object: JsonObject = {}): [string, Json | undefined][] {
-  return Object.entries(object).filter(([key, value]) => value !== undefined && key !== '__proto__');
+function isMember(key: string, value: Json | undefined): boolean {
+  return value !== undefined && key !== '__proto__';
 }
 
 /** The values of a map, in the order of its keys. */

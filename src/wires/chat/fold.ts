@@ -11,13 +11,18 @@ export function* fold(options: ReaderOptions): Fold {
     const usage = usageOf(chunk);
     // A relay's own events, such as its bill, are no part of the answer.
     if (!chunk.choices && !usage) continue;
+    const steps = objectsOf(chunk.choices);
     // `obfuscation` only pads a chunk.
-    overlay(answer, { ...chunk, choices: undefined, type: undefined, obfuscation: undefined, usage });
-    for (const step of objectsOf(chunk.choices)) {
+    chunk.choices = chunk.type = chunk.obfuscation = undefined;
+    chunk.usage = usage;
+    overlay(answer, chunk);
+    for (const step of steps) {
       const index = choiceIndex(step, options);
       const choice = byIndex.getOrInsert(index, {});
-      const { delta, message, text, logprobs, ...closing } = step;
-      overlay(choice, { ...closing, index });
+      const { delta, message, text, logprobs } = step;
+      step.index = index;
+      step.delta = step.message = step.text = step.logprobs = undefined;
+      overlay(choice, step);
       // Some relays send the whole answer as one `message`. Perplexity sends both.
       const said = asObject(delta) ?? asObject(message);
       if (said) asParts(asObject(choice.message), said);
