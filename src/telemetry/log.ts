@@ -33,10 +33,11 @@ export function createLog(level: LogLevel, output: LineWriter) {
   return { logger, record };
 }
 
-let latest = { now: 0, field: '' };
+let latest = { second: 0, text: '' };
 
-/** Formatting a date is slow, and a busy gateway logs many lines in one millisecond. */
+/** Formatting a date is slow, so it is done once a second. */
 function timeField(now: number): string {
-  if (now !== latest.now) latest = { now, field: `,"time":"${new Date(now).toISOString()}"` };
-  return latest.field;
+  const second = now - (now % 1000);
+  if (second !== latest.second) latest = { second, text: new Date(second).toISOString().slice(0, -'000Z'.length) };
+  return `,"time":"${latest.text}${String(now - second).padStart(3, '0')}Z"`;
 }
