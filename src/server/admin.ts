@@ -10,10 +10,17 @@ interface AdminOptions extends StatusSource {
 const REQUEST_TIMEOUT_MS = 60_000;
 const SHOW_VITALS = new Set<string | undefined>(['/metrics', '/status.json', '/requests.json']);
 
+function refuseSchema(): never {
+  throw new Error('no route may have a schema');
+}
+
+/** No route has a schema, and Fastify's own compilers are a fifth of the files that would be loaded at start-up. */
+export const schemaController = { compilersFactory: { buildValidator: refuseSchema, buildSerializer: refuseSchema } };
+
 /** The admin listener, not yet listening. */
 export function createAdminServer({ telemetry, listenHost, isReady, refreshVitals }: AdminOptions): FastifyInstance {
   // Nothing here is worth waiting for, so an open browser tab or scraper never holds up an exit.
-  const app = fastify({ forceCloseConnections: true, requestTimeout: REQUEST_TIMEOUT_MS });
+  const app = fastify({ forceCloseConnections: true, requestTimeout: REQUEST_TIMEOUT_MS, schemaController });
   app.addHook('preHandler', async ({ routeOptions }, reply) => {
     if (SHOW_VITALS.has(routeOptions.url)) await refreshVitals();
     if (!isReady()) reply.header('connection', 'close');

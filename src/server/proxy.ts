@@ -8,7 +8,7 @@ import type { Vitals } from '../core/observer.ts';
 import type { Settings } from '../core/settings.ts';
 import { isHandshake } from '../websocket/request.ts';
 import { handleUpgrade } from '../websocket/upgrade.ts';
-import { registerHealthRoutes } from './admin.ts';
+import { registerHealthRoutes, schemaController } from './admin.ts';
 
 /** What serves the main listener: this process, or its workers. */
 export interface Proxy {
@@ -38,6 +38,7 @@ export function createProxyServer(services: Services): FastifyInstance {
     ...(tls ? { https: { ...http, ...tls, ALPNProtocols: ['http/1.1', 'http/1.0'] } } : { http }),
     keepAliveTimeout: KEEP_ALIVE,
     return503OnClosing: false,
+    schemaController,
     frameworkErrors: (_error, request, reply) => take(request, reply),
   });
   // Without this listener Node invites every body, even one that we are about to refuse.

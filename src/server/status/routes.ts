@@ -15,11 +15,6 @@ export interface StatusSource {
 /** The body of `/status.json`. */
 export type StatusReport = Status & { ready: boolean };
 
-const QUERY = {
-  type: 'object',
-  properties: { id: { type: 'string' }, text: { type: 'string' }, at: { type: 'integer' } },
-};
-
 const SCRIPTS = ['main', 'charts', 'dom', 'health', 'requests', 'search', 'timeline', 'words'];
 const PAGE_FILES = [...SCRIPTS.map((name) => `${name}.js`), 'style.css', 'icon.svg'];
 const UPLOT_FILES = ['uPlot.iife.min.js', 'uPlot.min.css'];
@@ -60,9 +55,13 @@ export async function statusRoutes(app: FastifyInstance, source: StatusSource): 
   });
 
   app.get('/status.json', (): StatusReport => ({ ready: source.isReady(), ...source.telemetry.status() }));
-  app.get<{ Querystring: Query }>('/requests.json', { schema: { querystring: QUERY } }, ({ query }) =>
-    source.telemetry.find(query),
-  );
+  app.get<{ Querystring: Partial<Record<keyof Query, string | string[]>> }>('/requests.json', ({ query }, reply) => {
+    const { id, text } = query;
+    const at = query.at === undefined ? undefined : Number(query.at);
+    if (Array.isArray(id) || Array.isArray(text) || !Number.isInteger(at ?? 0))
+      return reply.code(400).send('Give id, text and at once each, with at in milliseconds since 1970.\n');
+    return source.telemetry.find({ id, text, at });
+  });
 
   const serve = (route: string, url: string) =>
     app.get(route, async (_request, reply) =>
