@@ -189,7 +189,7 @@ export class Peer {
       ? gatewayError('request_too_large', `a message exceeds limits.body, ${maxMessageBytes} bytes`)
       : gatewayError(
           'upstream_event_too_large',
-          `a message exceeds ${maxMessageBytes} bytes (limits.event, up to 16MiB)`,
+          `a message exceeds ${maxMessageBytes} bytes (limits.event, or the most that a WebSocket takes)`,
         );
     return closingFor(error);
   }

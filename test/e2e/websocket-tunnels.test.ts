@@ -132,7 +132,7 @@ describe('the end of a tunnel', () => {
     const { open } = await startPair([sends('x'.repeat(2 ** 24 + 1))]);
     const client = await open(TUNNEL);
     await client.send('Hi');
-    expect(await client.closed).toEqual({ code: 1009, reason: expect.stringContaining('16MiB') });
+    expect(await client.closed).toEqual({ code: 1009, reason: expect.stringContaining('16777216 bytes') });
   });
 
   test.each([
