@@ -1,4 +1,6 @@
-// This module may not import the gateway's readers, so it repeats their rules. A test holds the two in agreement.
+// The gateway's readers need Node, so this module repeats their rules. A test holds the two in agreement.
+// oxlint-disable-next-line no-restricted-imports -- that file imports nothing
+import { isFailure, kindOfFinish } from '../wires/finish-reasons.ts';
 
 export type WireName = 'chat' | 'responses' | 'messages' | 'gemini';
 
@@ -9,11 +11,6 @@ export interface Payload {
   candidates?: ({ index?: unknown; finishReason?: unknown; content?: { parts?: unknown } } | null)[];
   promptFeedback?: { blockReason?: unknown };
 }
-
-const NO_FINISH = /^\s*(?:finish_reason_)?(?:null|none|unspecified|not_finished)?\s*$/i;
-/** The gateway's own error follows these. */
-const FAILED_FINISH =
-  /^\s*(?:finish_reason_)?(?:abort(?:ed)?|adapter_eof|cancell?ed|(?:engine_)?overloaded|error(?:_finish)?|failed|insufficient_system_resource|(?:internal|network|server|upstream)_error|interrupted|modelunloaded|user_cancel|(?:upstream_stall_)?timeout|unexpected_(?:state|tool_call)|pup_limited_disabled)\s*(?::|$)|\bmalformed_(?:function_call|model_output|response|tool_use)\b/i;
 
 /** What the events so far say of an answer's end. */
 export class Ending {
@@ -54,7 +51,7 @@ export class Ending {
         this.hasEndMarker ||=
           /^response\.(?:completed|done|incomplete)$/.test(type) &&
           payload.response?.status !== 'failed' &&
-          !FAILED_FINISH.test(textOf(payload.response?.incomplete_details?.reason) ?? '');
+          !isFailure(kindOfFinish(textOf(payload.response?.incomplete_details?.reason) ?? ''));
         break;
       case 'messages':
         this.hasFailed ||= name === 'error';
@@ -71,8 +68,9 @@ export class Ending {
     for (const candidate of Array.isArray(candidates) ? candidates : []) {
       if (!candidate) continue;
       const index = this.choices === 1 ? 0 : (candidate.index ?? 0);
-      const reason = textOf(candidate.finishReason) ?? '';
-      const finishes = !NO_FINISH.test(reason) && !FAILED_FINISH.test(reason);
+      const kind = kindOfFinish(textOf(candidate.finishReason) ?? '');
+      // The gateway's own error follows a finish that reports a failure.
+      const finishes = kind !== 'none' && !isFailure(kind);
       // Some upstreams send more output after a finish, and then the answer needs another.
       const parts = candidate.content?.parts;
       const hasOutput = Array.isArray(parts) && hasContent(parts, 4);

@@ -1,7 +1,7 @@
 // What providers' errors mean, whatever their status says. The first match wins. Errors quote prompts and model
 // names, so a row that rests matches only a code or a message's opening words.
 import type { Rule } from '../core/rules.ts';
-import { FINISH_REASONS } from './finishes.ts';
+import { FINISH_REASONS } from './finish-reasons.ts';
 
 /** Errors that have the code or the words of an empty account, and are not one. */
 const NOT_THE_ACCOUNT: Rule[] = [

@@ -1,7 +1,7 @@
 // Draws what an upstream does: an answer, how its bytes are spelt, divided and delayed, and where and how it is cut.
 import zlib from 'node:zlib';
 import * as fc from 'fast-check';
-import { FINISH_REASONS } from '../../src/wires/finishes.ts';
+import { FINISH_REASONS } from '../../src/wires/finish-reasons.ts';
 import { awkwardText, divide } from '../support/fuzz.ts';
 import { data } from '../support/judging.ts';
 import { NOTICES } from '../support/preambles.ts';

@@ -8,7 +8,7 @@ import { createFetch, fetch as resumingFetch, ResumeError } from '../../src/clie
 import { encodeUtf8 } from '../../src/core/bytes.ts';
 import { isCounted } from '../../src/resume/events.ts';
 import { blocksOf } from '../../src/sse/framer.ts';
-import { FINISH_REASONS } from '../../src/wires/finishes.ts';
+import { FINISH_REASONS } from '../../src/wires/finish-reasons.ts';
 import { WIRES } from '../../src/wires/index.ts';
 import { readBlock } from '../../src/wires/reader.ts';
 import { gatewayTo } from '../support/gateway.ts';
@@ -141,10 +141,12 @@ test.each(EVERY_WIRE)('the client and the $name reader agree on where an answer 
     ...['SAFETY', '', 1].map((blockReason) => event({ promptFeedback: { blockReason } })),
     event({ choices: [{ finish_reason: 'error' }] }),
     event({ type: 'response.done', response: {} }),
-    ...[...Object.values(FINISH_REASONS).flat(), 'Abort:cancelled', 'ERROR_TOXIC'].flatMap((reason) => [
-      candidate(reason.toUpperCase()),
-      event({ type: 'response.incomplete', response: { incomplete_details: { reason } } }),
-    ]),
+    ...[...Object.values(FINISH_REASONS).flat(), 'Abort:cancelled', 'ERROR_TOXIC', 'MODEL_ERROR', 'NO_ERROR'].flatMap(
+      (reason) => [
+        candidate(reason.toUpperCase()),
+        event({ type: 'response.incomplete', response: { incomplete_details: { reason } } }),
+      ],
+    ),
   ];
   const finishes = ['STOP', 'FINISH_REASON_UNSPECIFIED', '', null, 1].flatMap((why) =>
     [0, 1].map((at) => candidate(why, at)),

@@ -1,5 +1,5 @@
 import { describe, expect, test } from 'vitest';
-import { FINISH_REASONS } from '../../src/wires/finishes.ts';
+import { FINISH_REASONS } from '../../src/wires/finish-reasons.ts';
 import { chunk, data, judge, named } from '../support/judging.ts';
 import { EVERY_WIRE, SCRIPTS, TEXT } from '../support/scripts.ts';
 import { answers, streams } from '../support/upstream.ts';
