@@ -20,15 +20,29 @@ function unaccounted(): number {
  */
 export function returnFreedMemory(): void {
   let settled = unaccounted();
-  const check = async (): Promise<void> => {
+  const check = (): void => {
     if (unaccounted() < settled + WORTH_RETURNING) return;
-    const { dlopen } = await import('node:ffi');
-    using libc = dlopen(null, { malloc_trim: { arguments: ['u64'], return: 'i32' } });
-    libc.functions.malloc_trim(0n);
+    try {
+      using libc = loadFfi().dlopen(null, { malloc_trim: { arguments: ['u64'], return: 'i32' } });
+      libc.functions.malloc_trim(0n);
+    } catch {
+      // Other C libraries have no such call, and need none.
+      clearInterval(timer);
+    }
     settled = unaccounted();
   };
-  // Other C libraries have no such call, and need none.
-  const timer = setInterval(() => void check().catch(() => clearInterval(timer)), CHECK_EVERY).unref();
+  const timer = setInterval(check, CHECK_EVERY).unref();
+}
+
+/** Node warns that the module is experimental, which no operator can act on, in a line that is not JSON. */
+function loadFfi(): typeof import('node:ffi') {
+  const emitWarning = process.emitWarning.bind(process);
+  process.emitWarning = () => {};
+  try {
+    return process.getBuiltinModule('node:ffi');
+  } finally {
+    process.emitWarning = emitWarning;
+  }
 }
 
 export function tuneCollector(): void {

@@ -394,6 +394,7 @@ export async function recovery() {
   const seconds = ((performance.now() - quietFrom) / 1000).toFixed(0);
   const [idle, most, after] = [before, peak, await gateway.memory()].map((bytes) => (bytes / MIB).toFixed(0));
   upstream.close();
+  assert.deepEqual(gateway.faults, []);
   assert.equal(await gateway.stop(), 0);
   return `${idle} MiB at the start, ${most} at the peak, ${after} after ${seconds} s of quiet`;
 }

@@ -37,7 +37,12 @@ export async function startSubject(config, nodeFlags = [], { flags = [], neverPr
   });
 
   const lines = createInterface({ input: child.stdout });
-  const errorLines = createInterface({ input: child.stderr }).on('line', (line) => console.error(line));
+  const errorLines = createInterface({ input: child.stderr });
+  const faults = [];
+  errorLines.on('line', (line) => {
+    console.error(line);
+    faults.push(line);
+  });
   for (const each of neverPrints ? [lines, errorLines] : [])
     each.on('line', (line) => assert.doesNotMatch(line, neverPrints, `a secret or a prompt was logged: ${line}`));
   const listening = await Promise.race([
@@ -56,8 +61,8 @@ export async function startSubject(config, nodeFlags = [], { flags = [], neverPr
     url,
     stdout: child.stdout,
     onRecord: () => {},
-    /** Whatever it logged as an error, and each death of a worker. */
-    faults: [],
+    /** Whatever it logged as an error or wrote to stderr, and each death of a worker. */
+    faults,
     reloads: 0,
     async reload(next) {
       await save(next);
@@ -94,7 +99,7 @@ export async function startSubject(config, nodeFlags = [], { flags = [], neverPr
     const entry = JSON.parse(line);
     if (entry.outcome) subject.onRecord(entry);
     else if (entry.msg === 'configuration reloaded') subject.reloads++;
-    else if (entry.err || entry.problems || entry.wait_ms) subject.faults.push(entry);
+    else if (entry.err || entry.problems || entry.wait_ms) faults.push(entry);
   });
   return subject;
 }
