@@ -28,7 +28,6 @@ const CONVERSATION_HEADERS = [
   'session-id',
   'session_id',
 ];
-const ID_HEADERS = new Set([...REQUEST_ID_HEADERS, ...CONVERSATION_HEADERS]);
 /** A user agent's first product and version. OpenAI's and Anthropic's SDKs write `OpenAI/Python 2.1.0`. */
 const PRODUCT = /^[\w@][\w@.+ -]{0,63}(?:\/[\w.+-]{1,32}(?: \d[\w.+-]{0,28})?)?/;
 const TRACEPARENT = /^(?!ff)[\da-f]{2}-(?!0{32})([\da-f]{32})-(?!0{16})([\da-f]{16})-([\da-f]{2})(?:$|-)/;
@@ -37,15 +36,13 @@ const TRACEPARENT = /^(?!ff)[\da-f]{2}-(?!0{32})([\da-f]{32})-(?!0{16})([\da-f]{
 export function askerOf(headers: HeaderMap, peer: string | undefined, proxies: BlockList | undefined): Asker {
   const trace = TRACEPARENT.exec(headerValue(headers, 'traceparent') ?? '');
   const user = headerValue(headers, 'x-streamward-user');
-  // Looking for a header that is not there is slow, and most requests have none of these.
-  const hasIds = Object.keys(headers).some((name) => ID_HEADERS.has(name));
   return {
-    client_request_id: hasIds ? firstOf(headers, REQUEST_ID_HEADERS) : null,
+    client_request_id: firstOf(headers, REQUEST_ID_HEADERS),
     trace_id: trace?.[1] ?? null,
     parent_span: trace?.[2] ? { id: trace[2], sampled: Number(`0x${trace[3]}`) % 2 === 1 } : undefined,
     address: peer === undefined ? null : addressOf(unmapped(peer), headers, proxies),
     agent: PRODUCT.exec(headerValue(headers, 'user-agent') ?? '')?.[0].trimEnd() ?? null,
-    conversation: hasIds ? firstOf(headers, CONVERSATION_HEADERS) : null,
+    conversation: firstOf(headers, CONVERSATION_HEADERS),
     user: user ? unescape(decodeUtf8(user.slice(0, MAX_BYTES))).slice(0, MAX_CHARS) : null,
   };
 }
