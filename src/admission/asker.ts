@@ -1,6 +1,6 @@
 import { BlockList, isIP } from 'node:net';
 import { unescape } from 'node:querystring';
-import { decodeUtf8 } from '../core/bytes.ts';
+import { decodeUtf8, detach } from '../core/bytes.ts';
 import { headerValue, type HeaderMap } from '../core/http.ts';
 import type { Asker } from '../core/record.ts';
 
@@ -36,12 +36,13 @@ const TRACEPARENT = /^(?!ff)[\da-f]{2}-(?!0{32})([\da-f]{32})-(?!0{16})([\da-f]{
 export function askerOf(headers: HeaderMap, peer: string | undefined, proxies: BlockList | undefined): Asker {
   const trace = TRACEPARENT.exec(headerValue(headers, 'traceparent') ?? '');
   const user = headerValue(headers, 'x-streamward-user');
+  const product = PRODUCT.exec(headerValue(headers, 'user-agent') ?? '')?.[0];
   return {
     client_request_id: firstOf(headers, REQUEST_ID_HEADERS),
     trace_id: trace?.[1] ?? null,
     parent_span: trace?.[2] ? { id: trace[2], sampled: Number(`0x${trace[3]}`) % 2 === 1 } : undefined,
     address: peer === undefined ? null : addressOf(unmapped(peer), headers, proxies),
-    agent: PRODUCT.exec(headerValue(headers, 'user-agent') ?? '')?.[0].trimEnd() ?? null,
+    agent: product === undefined ? null : detach(product.trimEnd()),
     conversation: firstOf(headers, CONVERSATION_HEADERS),
     user: user ? unescape(decodeUtf8(user.slice(0, MAX_BYTES))).slice(0, MAX_CHARS) : null,
   };

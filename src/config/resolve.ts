@@ -1,4 +1,5 @@
 import { unescape } from 'node:querystring';
+import { detach } from '../core/bytes.ts';
 import type { AttemptTimeouts, Client, Settings, Upstream } from '../core/settings.ts';
 import { basePathOf, basicTokenOf } from './addresses.ts';
 import type { KeyPath } from './problem.ts';
@@ -81,7 +82,7 @@ function resolveUpstream(
     ...headers.flatMap(([header, value]) => secretsInHeader(header, value, variablesAt(['headers', header]))),
   ];
   return {
-    name,
+    name: detach(name),
     origin: url.origin,
     ...basePathOf(url),
     query: url.search.slice(1),
