@@ -58,19 +58,27 @@ async function takeTurn(process, workload) {
   return { perUnit: ((await process.cpu()) - before) / (count * workload.units), delays: workload.delays?.splice(0) };
 }
 
-/** Resident KiB per paused stream in each round. Each round has a new process, warmed up before its first reading. */
+/**
+ * Resident KiB per paused stream in each round, in a new process. The first reading is taken with as many streams paused
+ * already, since those fill whatever room the warm-up has left in the heap.
+ */
 export async function measureMemory(upstream, proxies, streams, rounds) {
   const results = proxies.map(() => []);
   for (let round = 0; round < rounds; round++) {
     for (const name of rotated(proxies, round)) {
       const process = await startWarm(name, upstream);
-      try {
-        const before = await process.memory();
-        const workload = idle(streams, async () =>
-          results[proxies.indexOf(name)].push(((await process.memory()) - before) / streams / 1024),
-        );
+      const whilePaused = (then) => {
+        const workload = idle(streams, then);
         upstream.serve = workload.serve;
-        await drive(process, workload, streams);
+        return drive(process, workload, streams);
+      };
+      try {
+        await whilePaused(async () => {
+          const before = await process.memory();
+          await whilePaused(async () => {
+            results[proxies.indexOf(name)].push(((await process.memory()) - before) / streams / 1024);
+          });
+        });
       } finally {
         await process.stop();
       }
