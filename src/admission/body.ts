@@ -1,5 +1,4 @@
 import type { IncomingMessage } from 'node:http';
-import { Readable } from 'node:stream';
 import { sizeOf } from '../core/bytes.ts';
 import { gatewayError, overloaded, type ApiError } from '../core/errors.ts';
 import type { Account, Ledger } from '../core/ledger.ts';
@@ -8,6 +7,8 @@ import { DECODERS } from '../upstream/http-attempt.ts';
 /** A Buffer costs far more than a few bytes, so a body that comes in tiny pieces is joined as it goes. */
 const CHUNKS_PER_JOIN = 2048;
 const MAX_JOINED_BYTES = 4 * 1024 * 1024;
+/** Each decoded chunk is a trip to the thread pool, and at zlib's 16 KiB those cost more than the decoding. */
+const DECODED_CHUNK = 64 * 1024;
 
 export interface BodyLimits {
   maxBytes: number;
@@ -68,22 +69,26 @@ export async function decodeBody(
   limits: BodyLimits,
   isWanted: () => boolean,
 ): Promise<Buffer[] | ApiError> {
-  const decoder = DECODERS.get(encoding.toLowerCase())?.();
+  const decoder = DECODERS.get(encoding.toLowerCase())?.(DECODED_CHUNK);
   if (!decoder) return bytes;
+  const { promise, resolve } = Promise.withResolvers<Buffer[] | ApiError>();
   const chunks: Buffer[] = [];
   const packed = sizeOf(bytes);
   let size = 0;
-  try {
-    for await (const chunk of Readable.from(bytes).pipe(decoder) as AsyncIterable<Buffer>) {
-      if (!isWanted()) return bytes;
-      size += chunk.length;
-      const refusal = sizeRefusal(size, limits, packed);
-      if (refusal) return refusal;
-      limits.account.hold(packed + size);
-      chunks.push(chunk);
-    }
-  } catch {
-    return bytes;
-  }
-  return size > 0 ? chunks : bytes;
+  const finish = (result: Buffer[] | ApiError): void => {
+    decoder.destroy();
+    resolve(result);
+  };
+  decoder.on('data', (chunk: Buffer) => {
+    if (!isWanted()) return finish(bytes);
+    size += chunk.length;
+    const refusal = sizeRefusal(size, limits, packed);
+    if (refusal) return finish(refusal);
+    limits.account.hold(packed + size);
+    chunks.push(chunk);
+  });
+  decoder.on('end', () => finish(size > 0 ? chunks : bytes)).on('error', () => finish(bytes));
+  for (const chunk of bytes) decoder.write(chunk);
+  decoder.end();
+  return promise;
 }

@@ -30,13 +30,13 @@ const DESCRIPTIONS: Readonly<Record<string, string>> = {
 };
 
 /** With `finishFlush`, a cut body still yields all that arrived. The wire's reader decides whether it is whole. */
-const unzip = () => zlib.createUnzip({ finishFlush: zlib.constants.Z_SYNC_FLUSH });
-export const DECODERS = new Map<string, () => Transform>([
+const unzip = (chunkSize?: number) => zlib.createUnzip({ chunkSize, finishFlush: zlib.constants.Z_SYNC_FLUSH });
+export const DECODERS = new Map<string, (chunkSize?: number) => Transform>([
   ['gzip', unzip],
   ['x-gzip', unzip],
   ['deflate', unzip],
-  ['br', () => zlib.createBrotliDecompress({ finishFlush: zlib.constants.BROTLI_OPERATION_FLUSH })],
-  ['zstd', () => zlib.createZstdDecompress({ finishFlush: zlib.constants.ZSTD_e_flush })],
+  ['br', (chunkSize) => zlib.createBrotliDecompress({ chunkSize, finishFlush: zlib.constants.BROTLI_OPERATION_FLUSH })],
+  ['zstd', (chunkSize) => zlib.createZstdDecompress({ chunkSize, finishFlush: zlib.constants.ZSTD_e_flush })],
 ]);
 
 /** undici does not say which connection a request used, but it fails the request with that socket's error. */
