@@ -12,7 +12,7 @@ const PEER_PACKAGES = {
   '@fastify/http-proxy': '11.7.2',
   '@hono/node-server': '1.14.1',
   '@portkey-ai/gateway': '1.15.2',
-  fastify: '5.12.10',
+  fastify: '5.12.13',
 };
 
 /** Leaves the last core to the proxy. */
