@@ -53,6 +53,16 @@ describe('the log', () => {
     expect(JSON.parse(telemetry.lines[0])).toMatchObject({ level: 'info', time: '2025-06-01T00:00:00.000Z' });
   });
 
+  it('gives each line its time, within a second, across one, and when the clock is set back', () => {
+    const telemetry = start();
+    const times = [7, 70, 999, 1000, 61_001, 5].map((offset) => new Date(Date.UTC(2025, 5, 1) + offset));
+    for (const time of times) {
+      vi.setSystemTime(time);
+      telemetry.add({});
+    }
+    expect(telemetry.lines.map((line) => JSON.parse(line).time)).toEqual(times.map((time) => time.toISOString()));
+  });
+
   it('keeps only failures at level warn, and still counts everything', async () => {
     const telemetry = start();
     telemetry.configure(settingsWith({ log: { level: 'warn' } }));
