@@ -57,8 +57,8 @@ for (const name of positionals.length > 0 ? positionals : Object.keys(WORKLOADS)
   let results;
   if (workload) {
     for (const proxy of proxies.slice(processes.length)) processes.push(await startWarm(proxy, upstream));
-    // These two do not pass every wire and header on.
-    const able = processes.filter((each) => name !== 'recordings' || !['portkey', 'bare'].includes(each.name));
+    // Portkey does not pass every wire and header on.
+    const able = processes.filter((each) => name !== 'recordings' || each.name !== 'portkey');
     const measured = await measureCpu(upstream, able, workload, rounds);
     results = processes.map((each) => measured[able.indexOf(each)]?.cpu);
     if (workload.delays) delays = measured.map(({ delay }) => median(delay));

@@ -73,7 +73,8 @@ const bareRelay = (port, origin) => `
     let pending = '';
     const flush = () => { if (pending) response.write(pending, 'latin1'); pending = ''; };
     request.on('data', (chunk) => chunks.push(chunk)).on('end', () => {
-      const headers = { 'content-type': 'application/json', 'content-length': request.headers['content-length'] };
+      const { 'content-length': length, 'x-stream': recording } = request.headers;
+      const headers = { 'content-type': 'application/json', 'content-length': length, 'x-stream': recording };
       pool.dispatch({ path: request.url, method: 'POST', headers, body: chunks.length === 1 ? chunks[0] : chunks.values() }, {
         onRequestStart() {},
         onResponseStart(_, status, { connection, 'keep-alive': _keep, ...kept }) { response.writeHead(status, kept); },
