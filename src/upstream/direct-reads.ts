@@ -135,9 +135,11 @@ function offer(socket: Socket, bytes: Buffer): boolean {
   isOffering = true;
   offered = bytes;
   socket.emit('readable');
-  const wantsMore = offered === null || socket.push(bytes);
-  isOffering = false;
+  const wasTaken = offered === null;
+  // A WebSocket's listeners run inside `push`, and may have undici read another socket.
   offered = null;
+  const wantsMore = wasTaken || socket.push(bytes);
+  isOffering = false;
   return wantsMore;
 }
 

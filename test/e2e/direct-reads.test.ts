@@ -146,3 +146,42 @@ test('a response reads the same as through undici alone', async () => {
   );
   expect(endings.size).toBe(2);
 });
+
+test("a response that is resumed while a WebSocket's read is handled gets none of that read", async () => {
+  const server = createServer((socket) => socket.on('error', () => {}));
+  await once(server.listen(0, '127.0.0.1'), 'listening');
+  const [upstream] = settingsWith({ upstreams: [{ url: `http://127.0.0.1:${server.address().port}` }] }).upstreams;
+  const transport = new HttpTransport();
+  onTestFinished(() => transport.close().finally(() => server.close()));
+  const ask = async (head, listener) => {
+    const handle = transport.send(
+      { method: 'GET', headers: {}, dialect: WIRES.chat, readsAnswer: true },
+      { upstream, fresh: true, path: '/', query: '' },
+      { connected() {}, ...listener },
+    );
+    const [socket] = await once(server, 'connection');
+    await once(socket, 'data');
+    socket.write(head);
+    return { handle, socket };
+  };
+
+  const [begun, upgraded, ended] = Array.from({ length: 3 }, () => Promise.withResolvers());
+  let body = '';
+  const paused = await ask('HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\n', {
+    head: () => begun.resolve(paused.handle.pause()),
+    data: (bytes) => (body += bytes),
+    bodyEnded: ended.resolve,
+    failed: ended.reject,
+  });
+  await begun.promise;
+  const tunnel = await ask('HTTP/1.1 101 Switching Protocols\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\r\n', {
+    upgraded: (_headers, socket) => upgraded.resolve(socket.on('data', () => paused.handle.resume())),
+  });
+  const ours = await upgraded.promise;
+  tunnel.socket.write('frame');
+  await once(ours, 'data');
+  ours.destroy();
+  paused.socket.end('whole');
+  await ended.promise;
+  expect(body).toBe('whole');
+});
