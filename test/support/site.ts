@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { ROOT } from './tools.ts';
 import { answers, startUpstream } from './upstream.ts';
 
-const FILE = /^\/(?:examples|dist\/client|node_modules\/openai)\/[\w/-]+\.(html|m?js)$/;
+const FILE = /^\/(?:examples|dist|node_modules\/openai)\/[\w/-]+\.(html|m?js)$/;
 
 /** A web site on an origin of its own, with the examples, the built client and OpenAI's SDK. `home()` gives the rest. */
 export function startSite(home = () => '') {
