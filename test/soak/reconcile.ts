@@ -42,6 +42,9 @@ export function reconcile({ theCase, tries, sightings, records }, counts) {
     new Set(records.map(({ request_id }) => request_id)).size === sightings.length,
     'not one record for each exchange',
   );
+  // On a busy machine, an impatient client's own limit on silence can end even a sound try.
+  const timedOut =
+    impatient && records.some(({ attempts }) => attempts.some(({ cause }) => cause?.endsWith('timeout')));
   const recordOf = (id) => records.find(({ request_id }) => request_id === id);
 
   for (const [index, { id, seen, cut, verbatim, follows, paused }] of sightings.entries()) {
@@ -68,12 +71,12 @@ export function reconcile({ theCase, tries, sightings, records }, counts) {
 
     const firstSound = tries.findIndex(({ sound }) => sound);
     const hasExcuse = cut || (tries.length > 0 && firstSound < 0);
-    check(impatient || seen === 'whole' || hasExcuse, 'a whole answer was spoiled');
-    check(impatient || firstSound < 0 || firstSound === tries.length - 1, 'a whole answer was asked for again');
+    check(timedOut || seen === 'whole' || hasExcuse, 'a whole answer was spoiled');
+    check(timedOut || firstSound < 0 || firstSound === tries.length - 1, 'a whole answer was asked for again');
     const { continued, held_ms, discarded_attempts } = follows ? recordOf(follows) : record;
     check(!(held && continued), 'a held answer was joined to another');
     // If a continuation fails, the client has the bytes of the try before it. One that timed out may arrive last.
-    const shown = tries.slice(theCase.continues || impatient ? 0 : -1);
+    const shown = tries.slice(theCase.continues || timedOut ? 0 : -1);
     check(
       verbatim !== false || continued || shown.some(({ rewritten }) => rewritten),
       'the bytes are not those of one answer',
