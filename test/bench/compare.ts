@@ -12,7 +12,7 @@ export const medianRatio = (ours, theirs) => median(ours.map((value, round) => v
 
 const rotated = (items, by) => items.map((_, index) => items[(index + by) % items.length]);
 
-/** A slow proxy does this share of the work. */
+/** A slow proxy does this share of the work in each round. */
 const SHARE = { portkey: 0.1 };
 
 /** A proxy that has served enough short streams for V8 to have compiled its path, as it has in any busy process. */
@@ -20,7 +20,7 @@ export async function startWarm(name, upstream, config) {
   const process = await startProxy(name, upstream, config);
   const workload = burstOf(textEvents(20));
   upstream.serve = workload.serve;
-  await drive(process, workload, name.startsWith('nginx') ? 500 : 10_000 * (SHARE[name] ?? 1));
+  await drive(process, workload, name.startsWith('nginx') ? 500 : 10_000);
   return process;
 }
 
@@ -33,10 +33,10 @@ export async function measureCpu(upstream, processes, workload, rounds) {
   upstream.serve = workload.serve;
   for (const process of processes) {
     // On a slow machine V8 has not finished by then, so a workload of short requests also runs to a count.
-    const isShort = workload.count > 2000 && process.name !== 'nginx';
+    const isShort = workload.count > 2000 && !process.name.startsWith('nginx');
     const end = performance.now() + SETTLING.ms;
-    for (let sent = 0; performance.now() < end || (isShort && sent < SETTLING.requests); sent += workload.count) {
-      await takeTurn(process, workload);
+    for (let sent = 0; performance.now() < end || (isShort && sent < SETTLING.requests);) {
+      sent += (await takeTurn(process, workload)).count;
     }
   }
   for (let round = 0; round < rounds; round++) {
@@ -55,7 +55,11 @@ async function takeTurn(process, workload) {
   const before = await process.cpu();
   const stop = workload.meanwhile?.(process);
   await drive(process, workload, count).finally(stop);
-  return { perUnit: ((await process.cpu()) - before) / (count * workload.units), delays: workload.delays?.splice(0) };
+  return {
+    count,
+    perUnit: ((await process.cpu()) - before) / (count * workload.units),
+    delays: workload.delays?.splice(0),
+  };
 }
 
 /**
