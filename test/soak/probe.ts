@@ -5,6 +5,7 @@ import { join } from 'node:path';
 
 const built = (file) => import(join(import.meta.dirname, '../../dist', file));
 const { Account } = await built('core/ledger.js');
+const { History } = await built('telemetry/history.js');
 const { PAGE_BYTES, RecentRecords } = await built('telemetry/recent.js');
 
 let lastTurnAt;
@@ -46,7 +47,16 @@ RecentRecords.prototype.add = function (...args) {
   return add.value.apply(this, args);
 };
 
+// So would its charts, which gain a slot every 5 s for an hour. They are emptied before each reading.
+let slots;
+const { add: addToHistory } = Object.getOwnPropertyDescriptors(History.prototype);
+History.prototype.add = function (...args) {
+  ({ slots } = this);
+  return addToHistory.value.apply(this, args);
+};
+
 createServer((socket) => {
+  slots?.clear();
   gc();
   gc();
   const { heapUsed, external } = process.memoryUsage();

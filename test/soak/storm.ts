@@ -179,13 +179,19 @@ export async function storm({ exchanges, seed }) {
   const args = ['--port', String(port), '--bind', '127.0.0.1', '--save', '', '--requirepass', PRIVATE.redisPassword];
   const server = await startProgram(program('redis-server'), args, (output) => output.includes('Ready to accept'));
   process.once('exit', () => server.child.kill('SIGKILL'));
-  const halves = await Promise.all(
+  // Each half runs to its end, whatever becomes of the other.
+  const results = await Promise.allSettled(
     [false, true].map((rescue, database) => {
       const redis = `redis://:${PRIVATE.redisPassword}@127.0.0.1:${port}/${database}`;
       return stormOne({ exchanges: exchanges / 2, seed, rescue, redis });
     }),
   );
   await server.stop();
+  const halves = results.map((result) => result.value ?? result.reason.stack);
+  assert.ok(
+    results.every(({ status }) => status === 'fulfilled'),
+    halves.join('\n'),
+  );
   const cost = `${((performance.now() - startedAt) / 1000).toFixed(0)} s, in a harness of ${(process.resourceUsage().maxRSS / 1024).toFixed(0)} MiB`;
   return [cost, ...halves].join('\n  ');
 }
