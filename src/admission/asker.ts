@@ -34,13 +34,13 @@ const TRACEPARENT = /^(?!ff)[\da-f]{2}-(?!0{32})([\da-f]{32})-(?!0{16})([\da-f]{
 
 /** Who is asking, in the client's own words. It is for finding a record, and decides nothing. */
 export function askerOf(headers: HeaderMap, peer: string | undefined, proxies: BlockList | undefined): Asker {
-  const trace = TRACEPARENT.exec(headerValue(headers, 'traceparent') ?? '');
+  const [, traceId, spanId, flags] = TRACEPARENT.exec(headerValue(headers, 'traceparent') ?? '') ?? [];
   const user = headerValue(headers, 'x-streamward-user');
   const product = PRODUCT.exec(headerValue(headers, 'user-agent') ?? '')?.[0];
   return {
     client_request_id: firstOf(headers, REQUEST_ID_HEADERS),
-    trace_id: trace?.[1] ?? null,
-    parent_span: trace?.[2] ? { id: trace[2], sampled: Number(`0x${trace[3]}`) % 2 === 1 } : undefined,
+    trace_id: traceId ? detach(traceId) : null,
+    parent_span: spanId ? { id: detach(spanId), sampled: Number(`0x${flags}`) % 2 === 1 } : undefined,
     address: peer === undefined ? null : addressOf(unmapped(peer), headers, proxies),
     agent: product === undefined ? null : detach(product.trimEnd()),
     conversation: firstOf(headers, CONVERSATION_HEADERS),

@@ -115,7 +115,7 @@ function resolveUpstream(
 
 function resolveClient(config: Extract<Config['clients'], unknown[]>[number]): Client {
   return {
-    name: config.name,
+    name: detach(config.name),
     key: config.key,
     models: config.models,
     paths: config.paths,
